@@ -1,0 +1,47 @@
+"""The `tailrank` command, and the one place where errors become messages."""
+
+import logging
+import sys
+
+import typer
+
+from tailrank.cli import demo, models, queries
+from tailrank.engine.errors import TailrankError
+
+_TRAINING_PACKAGES = {"torch", "onnx", "onnxscript", "safetensors"}
+
+app = typer.Typer(
+    help="Predict the missing facts of a knowledge graph, for entities that the model has never seen.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    demo.demo,
+    models.inspect,
+    models.train,
+    models.export,
+    models.evaluate,
+    queries.rank,
+    queries.batch,
+    queries.serve,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("warning: %(message)s"))
+    logging.getLogger("tailrank").addHandler(handler)
+    try:
+        app(prog_name="tailrank")
+    except TailrankError as error:
+        sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAINING_PACKAGES:
+            raise
+        sys.exit(f"error: this command needs {error.name}; install tailrank with its `train` extra")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Array types, and the decorators that compile kernels."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Bools = NDArray[np.bool_]
+Floats = NDArray[np.float32]
+Ints = NDArray[np.int64]
+SmallInts = NDArray[np.int32]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compile(function: Function, **options: object) -> Function:
+    jit = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    # With no writable cache folder, as in a read-only container, each process compiles for itself.
+    with suppress(RuntimeError):
+        jit.enable_caching()
+    return cast(Function, jit)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a serial kernel that releases the GIL. Kernels check no bounds: validate ids first."""
+    return _compile(function)
+
+
+def inline_kernel(function: Function) -> Function:
+    """A kernel small enough to be pasted into the loops that call it."""
+    return _compile(function, forceinline=True)
+
+
+def vector_kernel(function: Function) -> Function:
+    """A kernel whose float sums may be reordered, so that its loops vectorise."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz", "arcp"})
+
+
+def offsets_of(sizes: Ints) -> Ints:
+    """Where each of several runs starts when they are laid end to end, and where the last one ends."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def owners_of(offsets: Ints | SmallInts) -> Ints:
+    """For each item of such runs, the run that it is in."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))

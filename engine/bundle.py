@@ -1,0 +1,91 @@
+"""The model folder: a manifest, the ONNX files and the weights. It holds no entity and no pickle."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tailrank.engine.arrays import Bools
+from tailrank.engine.errors import ModelError
+from tailrank.engine.extract.search import Search
+from tailrank.engine.files.rows import FilePath
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+WEIGHTS = "weights.safetensors"
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+@dataclass(frozen=True)
+class Manifest:
+    preset: str
+    relations: list[str]
+    reflexive: list[int]  # the relations that had self-loops in training
+    search: Search
+    shape: dict[str, Any]  # the network's settings
+    training: dict[str, Any]  # how the run went, for people to read
+    files: dict[str, str]  # the SHA-256 of each other file
+
+    @property
+    def model_id(self) -> str:
+        return self.files[WEIGHTS][:16]
+
+    @property
+    def has_prior(self) -> bool:
+        return bool(self.shape["enriched"])
+
+    def reflexive_flags(self) -> Bools:
+        return np.isin(np.arange(len(self.relations)), self.reflexive)
+
+    def to_json(self) -> str:
+        fields = {"format_version": FORMAT_VERSION, **asdict(self), "search": self.search._asdict()}
+        return json.dumps(fields, indent=2) + "\n"
+
+
+class Bundle:
+    """A model folder, opened. Each file is checked against the manifest as it is read."""
+
+    def __init__(self, folder: FilePath) -> None:
+        self.folder = Path(folder)
+        if not (self.folder / MANIFEST).is_file():
+            raise ModelError(
+                f"{folder} is not a model folder: it has no {MANIFEST}. `tailrank train` makes one"
+            )
+        try:
+            fields = json.loads(self._read(MANIFEST))
+            version = fields.pop("format_version")
+            if version > FORMAT_VERSION:
+                raise ModelError(
+                    f"{folder} has model format {version}, and this tailrank reads up to {FORMAT_VERSION}; "
+                    "upgrade tailrank"
+                )
+            self.manifest = Manifest(**{**fields, "search": Search(**fields["search"])})
+            _check_search(self.manifest)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ModelError(f"{self.folder / MANIFEST} is damaged: {error!r}") from None
+
+    def read(self, name: str) -> bytes:
+        content = self._read(name)
+        if checksum(content) != self.manifest.files.get(name):
+            raise ModelError(f"{self.folder / name} is damaged: it does not match its checksum in {MANIFEST}")
+        return content
+
+    def _read(self, name: str) -> bytes:
+        try:
+            return (self.folder / name).read_bytes()
+        except OSError as error:
+            raise ModelError(f"cannot read {self.folder / name}: {error.strerror}") from None
+
+
+def _check_search(manifest: Manifest) -> None:
+    """Kernels trust these numbers."""
+    search = manifest.search
+    whole = all(isinstance(setting, int) and setting >= 0 for setting in search)
+    if not whole or search.roles != 2 * len(manifest.relations) or min(search.budget, search.max_paths) < 1:
+        raise ValueError("the search settings do not fit the model")

@@ -1,0 +1,1 @@
+"""The path and context extractors, shared by training and serving."""

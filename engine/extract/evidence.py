@@ -1,0 +1,283 @@
+"""Everything that the model sees of a batch of queries, as index and feature arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrank.engine.arrays import Bools, Floats, Ints, SmallInts, inline_kernel, kernel
+from tailrank.engine.extract.search import Search
+from tailrank.engine.extract.tokens import (
+    CLASS,
+    ENTITY,
+    HEAD_CLASS,
+    TAIL_CLASS,
+    WITHOUT,
+    content_key,
+    reverse_path,
+)
+from tailrank.engine.extract.walks import FLOW, Walks, expand, make_walks, rough_log2
+from tailrank.engine.graph.adjacency import Adjacency, degree, edges_in_role, leads_to
+from tailrank.engine.hashing import clear_slots, intern, scramble, slots_for
+
+PATH_FEATURES = 6
+PAIR_FEATURES = 3
+CANDIDATE_FEATURES = 4
+# Keeps logarithms near the size of the other inputs.
+LOG_SCALE = np.float32(0.25)
+
+
+class Queries(NamedTuple):
+    """Queries by number. One for heads is one for tails in the backward role."""
+
+    origins: Ints  # (queries,) the given entity
+    roles: Ints  # (queries,)
+    open: Bools  # (queries,) any entity may answer, not only the listed ones
+    first_listed: Ints  # (queries + 1,) start of each query's listed candidates
+    listed: Ints  # (listed,) entities, distinct within a query
+
+
+class Evidence(NamedTuple):
+    """A query's listed candidates come first, in their order. A *pair* is a candidate and a path to it."""
+
+    roles: Ints  # (queries,) the role that the model is asked about
+    cut: Bools  # (queries,) the budget cut the search
+    first_path: Ints  # (queries + 1,)
+    first_candidate: Ints  # (queries + 1,)
+    path_codes: Ints  # (paths,) distinct within a query
+    path_features: Floats  # (paths, PATH_FEATURES)
+    entities: Ints  # (candidates,)
+    known: Bools  # (candidates,) the graph already holds this answer
+    candidate_queries: Ints  # (candidates,)
+    candidate_features: Floats  # (candidates, CANDIDATE_FEATURES)
+    first_pair: Ints  # (candidates + 1,)
+    pair_paths: Ints  # (pairs,) index into the paths
+    pair_states: SmallInts  # (pairs,) the state of the expansion that found it
+    pair_features: Floats  # (pairs, PAIR_FEATURES) logarithms of the state's amounts
+    contexts: Ints  # (queries + candidates, 3) entity, class, without: origins first
+    context_keys: Ints  # (queries + candidates,)
+
+
+class _Groups(NamedTuple):
+    """Room to group one expansion's states by the entity that they reach."""
+
+    slots: SmallInts
+    entities: Ints  # (groups,)
+    known: Bools  # (groups,)
+    last_state: SmallInts  # (groups,) head of a list of the group's states, or -1
+    next_state: SmallInts  # (states,) the rest of that list
+    chosen: SmallInts  # (states,) the states kept for one candidate
+    path_tallies: Floats  # (paths, 3) ends, known answers among them, and the flow into those
+    path_owners: SmallInts  # (paths,) the last group seen with this path
+    path_places: SmallInts  # (paths,) index in the evidence, or -1
+
+
+@inline_kernel
+def log_count(count: float) -> np.float32:
+    return rough_log2(count + 1) * LOG_SCALE
+
+
+@kernel
+def _group_states(
+    graph: Adjacency, walks: Walks, states: int, paths: int, role: int, listed: Ints, groups: _Groups
+) -> int:
+    slots, entities, known, last_state, next_state, _, tallies, path_owners, path_places = groups
+    mask = clear_slots(slots, min(states + len(listed), len(graph.keys)))
+    start, end = edges_in_role(graph, walks.ends[0], role)
+    for path in range(paths):
+        tallies[path, 0] = tallies[path, 1] = tallies[path, 2] = 0
+        path_owners[path] = path_places[path] = -1
+    count = 0
+    for item in range(len(listed) + states):
+        state = item - len(listed)
+        entity = listed[item] if state < 0 else walks.ends[state]
+        group = intern(slots, mask, entities, count, entity)
+        if group == count:
+            count += 1
+            last_state[group] = -1
+            known[group] = leads_to(graph, start, end, entity)
+        # A known answer's own edge is no evidence for it.
+        if state >= 0 and walks.codes[walks.paths[state]] != role + 1:
+            next_state[state], last_state[group] = last_state[group], state
+            path = walks.paths[state]
+            tallies[path, 0] += 1
+            if known[group]:
+                tallies[path, 1] += 1
+                tallies[path, 2] += walks.amounts[state, FLOW]
+    return count
+
+
+@inline_kernel
+def _choose_states(search: Search, walks: Walks, groups: _Groups, group: int, seed: int) -> int:
+    """One state for each distinct path to a candidate; a seeded sample if there are too many."""
+    chosen, count, state = groups.chosen, 0, groups.last_state[group]
+    while state >= 0:
+        if groups.path_owners[walks.paths[state]] != group:
+            groups.path_owners[walks.paths[state]] = group
+            chosen[count] = state
+            count += 1
+        state = groups.next_state[state]
+    for place in range(search.max_paths if count > search.max_paths else 0):
+        other = place + scramble(seed ^ place) % (count - place)
+        chosen[place], chosen[other] = chosen[other], chosen[place]
+    return min(count, search.max_paths)
+
+
+@inline_kernel
+def _describe_path(
+    search: Search, code: int, role: int, tallies: Floats, path: int, out: Floats, at: int
+) -> None:
+    base, first = search.roles + 1, code
+    while first >= base:
+        first //= base
+    out[at, 0] = log_count(tallies[path, 0])
+    # How well this path finds the answers that the origin is already known to have.
+    out[at, 1] = log_count(tallies[path, 1])
+    out[at, 2] = tallies[path, 1] / tallies[path, 0]
+    # These hold for any relation, which helps the rare ones.
+    out[at, 3] = first - 1 == role
+    out[at, 4] = code % base - 1 == role
+    out[at, 5] = (first - 1 == role ^ 1) | (code % base - 1 == role ^ 1)
+
+
+@inline_kernel
+def _describe_entity(
+    graph: Adjacency, search: Search, entity: int, role: int, hidden: bool
+) -> tuple[np.float32, np.float32]:
+    """An entity's edges in one role, and in all."""
+    if search.levels == 0:
+        return np.float32(0), np.float32(0)
+    start, end = edges_in_role(graph, entity, role)
+    return log_count(end - start - hidden), log_count(degree(graph, entity) - hidden)
+
+
+@kernel
+def describe_candidates(
+    graph: Adjacency, search: Search, entities: Ints, roles: Ints
+) -> tuple[Floats, Floats]:
+    """The first two candidate features, which no origin changes: (distinct roles, entities), (entities,)."""
+    answers = np.zeros((len(roles), len(entities)), np.float32)
+    degrees = np.zeros(len(entities), np.float32)
+    rows = np.full(search.roles, -1)
+    for row, role in enumerate(roles):
+        rows[role ^ 1] = row
+    for column, entity in enumerate(entities):
+        for role in graph.run_roles[graph.first_run[entity] : graph.first_run[entity + 1]]:
+            count, degrees[column] = _describe_entity(graph, search, entity, role, False)
+            if rows[role] >= 0:
+                answers[rows[role], column] = count
+    return answers, degrees
+
+
+@kernel
+def _make_room(graph: Adjacency, search: Search, queries: Queries) -> tuple[Evidence, _Groups]:
+    count, states = len(queries.origins), search.budget + 1
+    candidates = len(queries.listed) + queries.open.sum() * min(states, len(graph.keys))
+    pairs = min(count * states, candidates * search.max_paths)
+    groups = min(states + len(queries.listed), len(graph.keys))
+    return Evidence(
+        np.empty(count, np.int64),
+        np.empty(count, np.bool_),
+        np.zeros(count + 1, np.int64),
+        np.zeros(count + 1, np.int64),
+        np.empty(pairs, np.int64),
+        np.empty((pairs, PATH_FEATURES), np.float32),
+        np.empty(candidates, np.int64),
+        np.empty(candidates, np.bool_),
+        np.empty(candidates, np.int64),
+        np.empty((candidates, CANDIDATE_FEATURES), np.float32),
+        np.empty(candidates + 1, np.int64),
+        np.empty(pairs, np.int64),
+        np.empty(pairs, np.int32),
+        np.empty((pairs, PAIR_FEATURES), np.float32),
+        np.empty((count + candidates, 3), np.int64),
+        np.empty(count + candidates, np.int64),
+    ), _Groups(
+        np.empty(slots_for(groups), np.int32),
+        np.empty(groups, np.int64),
+        np.empty(groups, np.bool_),
+        np.empty(groups, np.int32),
+        np.empty(states, np.int32),
+        np.empty(states, np.int32),
+        np.empty((states, 3), np.float32),
+        np.empty(states, np.int32),
+        np.empty(states, np.int32),
+    )
+
+
+@inline_kernel
+def _trim(full: Evidence, paths: int, candidates: int, pairs: int) -> Evidence:
+    return Evidence(
+        full.roles,
+        full.cut,
+        full.first_path,
+        full.first_candidate,
+        full.path_codes[:paths],
+        full.path_features[:paths],
+        full.entities[:candidates],
+        full.known[:candidates],
+        full.candidate_queries[:candidates],
+        full.candidate_features[:candidates],
+        full.first_pair[: candidates + 1],
+        full.pair_paths[:pairs],
+        full.pair_states[:pairs],
+        full.pair_features[:pairs],
+        full.contexts[: len(full.roles) + candidates],
+        full.context_keys[: len(full.roles) + candidates],
+    )
+
+
+@kernel
+def extract(graph: Adjacency, contents: Ints, search: Search, queries: Queries) -> Evidence:
+    """Evidence for the listed candidates and, in an open query, for every new answer that a path reaches.
+
+    `contents` holds each entity's content key. What is found for one candidate never depends on the
+    others. The origin is reached by the empty path.
+    """
+    out, groups = _make_room(graph, search, queries)
+    walks = make_walks(search)
+    paths = candidates = pairs = out.first_pair[0] = 0
+    for query in range(len(queries.origins)):
+        origin, role = queries.origins[query], queries.roles[query]
+        listed = queries.listed[queries.first_listed[query] : queries.first_listed[query + 1]]
+        state_count, path_count, out.cut[query] = expand(graph, search, origin, walks)
+        group_count = _group_states(graph, walks, state_count, path_count, role, listed, groups)
+
+        flipped = search.simple and role & 1 == 1
+        origin_class, candidate_class = (TAIL_CLASS, HEAD_CLASS) if flipped else (HEAD_CLASS, TAIL_CLASS)
+        out.roles[query] = role - flipped
+        out.contexts[query, ENTITY], out.contexts[query, CLASS] = origin, origin_class
+        out.contexts[query, WITHOUT], out.context_keys[query] = -1, contents[origin] + origin_class
+        origin_answers, origin_degree = _describe_entity(graph, search, origin, role, False)
+
+        for group in range(group_count if queries.open[query] else len(listed)):
+            entity, known = groups.entities[group], groups.known[group]
+            if known and group >= len(listed):
+                continue
+            for place in range(_choose_states(search, walks, groups, group, graph.keys[entity])):
+                state = groups.chosen[place]
+                path = walks.paths[state]
+                if groups.path_places[path] < 0:
+                    code, groups.path_places[path] = walks.codes[path], paths
+                    out.path_codes[paths] = reverse_path(search, code) if flipped else code
+                    _describe_path(search, code, role, groups.path_tallies, path, out.path_features, paths)
+                    paths += 1
+                out.pair_paths[pairs], out.pair_states[pairs] = groups.path_places[path], state
+                for amount in range(PAIR_FEATURES):
+                    out.pair_features[pairs, amount] = rough_log2(walks.amounts[state, amount]) * LOG_SCALE
+                pairs += 1
+
+            out.entities[candidates], out.known[candidates] = entity, known
+            out.candidate_queries[candidates], out.first_pair[candidates + 1] = query, pairs
+            features = out.candidate_features
+            features[candidates, 0], features[candidates, 1] = _describe_entity(
+                graph, search, entity, role ^ 1, known
+            )
+            features[candidates, 2], features[candidates, 3] = origin_answers, origin_degree
+            # The model only ever learned from candidates that lacked the fact, so show a known one without it.
+            row, without = len(queries.origins) + candidates, role ^ 1 if known else -1
+            content = content_key(graph, search, entity, without) if known else contents[entity]
+            out.contexts[row, ENTITY], out.contexts[row, CLASS] = entity, candidate_class
+            out.contexts[row, WITHOUT], out.context_keys[row] = without, content + candidate_class
+            candidates += 1
+        out.first_path[query + 1], out.first_candidate[query + 1] = paths, candidates
+    return _trim(out, paths, candidates, pairs)

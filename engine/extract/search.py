@@ -1,0 +1,23 @@
+"""How paths and contexts are extracted. Training fixes these settings and stores them in the model."""
+
+from typing import NamedTuple
+
+MAX_RELATIONS = 20_000
+COUNT_LEVELS = 12
+
+
+class Search(NamedTuple):
+    roles: int  # twice the number of relations
+    hops: int  # the most edges in a path; 0 leaves paths out
+    budget: int  # the most edges that one query may walk
+    max_paths: int  # the most paths kept for one candidate
+    simple: bool  # walk true simple paths, and read every fact from its head, as the paper does
+    levels: int  # steps in which a context tells edge counts apart; 1 is a plain set, 0 leaves it out
+
+
+def most_hops(roles: int) -> int:
+    """The longest path whose code, one digit a role, fits in an int64."""
+    hops = 1
+    while (roles + 1) ** (hops + 1) < 2**63:
+        hops += 1
+    return hops

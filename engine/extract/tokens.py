@@ -1,0 +1,100 @@
+"""Paths and contexts as the encoders read them.
+
+A sequence starts with its class token and is padded with 0. Every other token is a role in one
+variant: its place in the path, or how many edges of that role the entity has.
+"""
+
+import numpy as np
+
+from tailrank.engine.arrays import Ints, inline_kernel, kernel
+from tailrank.engine.extract.search import Search
+from tailrank.engine.extract.walks import rough_log2
+from tailrank.engine.graph.adjacency import Adjacency
+from tailrank.engine.hashing import scramble
+
+PADDING = 0
+PATH_CLASS = HEAD_CLASS = 1
+TAIL_CLASS = 2
+FIRST_ROLE_TOKEN = 3
+
+# Columns of a row that names a context. WITHOUT is a role of which one edge is left out, or -1.
+ENTITY, CLASS, WITHOUT = range(3)
+
+
+def path_variants(search: Search) -> int:
+    """Each place in a path has two variants: the second is for a role that undoes the one before it."""
+    return 2 * max(search.hops, 1)
+
+
+@kernel
+def path_tokens(search: Search, codes: Ints) -> Ints:
+    """(paths, hops + 1) tokens."""
+    tokens = np.zeros((len(codes), max(search.hops, 1) + 1), np.int64)
+    base = search.roles + 1
+    for path in range(len(codes)):
+        tokens[path, 0] = PATH_CLASS
+        length, code = 0, codes[path]
+        while code:
+            length, code = length + 1, code // base
+        code = codes[path]
+        for place in range(length - 1, -1, -1):
+            role, code = code % base - 1, code // base
+            undoes = not search.simple and code % base - 1 == role ^ 1
+            tokens[path, place + 1] = FIRST_ROLE_TOKEN + (2 * place + undoes) * search.roles + role
+    return tokens
+
+
+@inline_kernel
+def reverse_path(search: Search, code: int) -> int:
+    """The code of the same path walked from its other end."""
+    base, reverse = search.roles + 1, 0
+    while code:
+        reverse, code = reverse * base + ((code % base - 1) ^ 1) + 1, code // base
+    return reverse
+
+
+@inline_kernel
+def _context_token(graph: Adjacency, search: Search, run: int, without: int) -> int:
+    role: int = graph.run_roles[run]
+    count = graph.first_edge[run + 1] - graph.first_edge[run] - (role == without)
+    if count == 0 or search.levels == 0:
+        return PADDING
+    # Counts of 1, 2 and 3 have a level each; then each doubling has one.
+    level = count - 1 if count < 4 else int(rough_log2(count)) + 1
+    return FIRST_ROLE_TOKEN + min(level, search.levels - 1) * search.roles + role  # type: ignore[no-any-return]
+
+
+@inline_kernel
+def content_key(graph: Adjacency, search: Search, entity: int, without: int) -> int:
+    """A hash of a context's tokens. Adding the class token gives its key in the context table."""
+    key = 0
+    for run in range(graph.first_run[entity], graph.first_run[entity + 1]):
+        token = _context_token(graph, search, run, without)
+        if token != PADDING:
+            key ^= scramble(token)
+    return key & ~3
+
+
+@kernel
+def content_keys(graph: Adjacency, search: Search) -> Ints:
+    """(entities,) the content key of every entity's whole context."""
+    keys = np.empty(len(graph.keys), np.int64)
+    for entity in range(len(keys)):
+        keys[entity] = content_key(graph, search, entity, -1)
+    return keys
+
+
+@kernel
+def context_tokens(graph: Adjacency, search: Search, contexts: Ints) -> Ints:
+    """(contexts, longest + 1) tokens for rows of entity, class and without."""
+    longest = 1
+    for entity in contexts[:, ENTITY]:
+        longest = max(longest, graph.first_run[entity + 1] - graph.first_run[entity])
+    tokens = np.zeros((len(contexts), longest + 1), np.int64)
+    for row in range(len(contexts)):
+        entity = contexts[row, ENTITY]
+        tokens[row, 0] = contexts[row, CLASS]
+        first = graph.first_run[entity]
+        for run in range(first, graph.first_run[entity + 1]):
+            tokens[row, run - first + 1] = _context_token(graph, search, run, contexts[row, WITHOUT])
+    return tokens

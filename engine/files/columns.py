@@ -1,0 +1,163 @@
+"""The one reader of facts and queries: any supported file, as blocks of head, relation and tail."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tailrank.engine.arrays import Ints
+from tailrank.engine.errors import InputError
+from tailrank.engine.files.rows import BLOCK_ROWS, FilePath, Rows, read_lines, read_rows
+
+FACT_COLUMNS = ["head", "relation", "tail"]
+_HEADINGS = (
+    ("head", "subject", "source"),
+    ("relation", "predicate", "relationship", "type"),
+    ("tail", "object", "target"),
+)
+_RECORD = pa.schema([*((name, pa.string()) for name in FACT_COLUMNS), ("candidates", pa.list_(pa.string()))])
+
+
+class Block(NamedTuple):
+    cells: pa.Table  # text columns head, relation, tail ("" where empty), and maybe candidates
+    numbers: Ints  # (rows,) where each row is in its file, from 1
+    problems: dict[int, str]  # what is wrong with the rows that are malformed
+    headed: bool = True  # the file names its columns
+    unit: str = "line"
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.numbers[row]}"
+
+
+def read_columns(path: FilePath) -> Iterator[Block]:
+    """Stream a table. Every field is text; a malformed row is kept, with its problem."""
+    suffixes = {suffix.lower() for suffix in Path(path).suffixes}
+    with _reading(path):
+        if ".parquet" in suffixes:
+            yield from _read_parquet(path)
+        elif suffixes & {".jsonl", ".ndjson"}:
+            yield from _read_json_lines(path)
+        else:
+            yield from _read_text(path)
+
+
+@contextmanager
+def _reading(path: FilePath) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file") from None
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+
+
+def _find_columns(headings: Sequence[str]) -> list[int | None]:
+    """Where head, relation and tail are among a header's cells."""
+    folded = [heading.strip().casefold() for heading in headings]
+    return [next((folded.index(name) for name in names if name in folded), None) for names in _HEADINGS]
+
+
+def _is_header(places: list[int | None], width: int) -> bool:
+    # A query file may lack one end, but "source, type, Ada" is a fact.
+    return None not in places or (places[1] is not None and places.count(None) == 1 and width == 2)
+
+
+def _read_text(path: FilePath) -> Iterator[Block]:
+    places: list[int | None] = []
+    header: list[str] = []
+    for rows in read_rows(path):
+        if not places:
+            first = rows.cells[0].as_py()[: rows.widths[0]]
+            places = _find_columns(first)
+            if _is_header(places, len(first)):
+                header, rows = first, Rows(rows.cells[1:], rows.lines[1:], rows.widths[1:])
+            else:
+                places = [0, 1, 2]
+        width = len(header) or 3
+        expected = "as in the header" if header else "head, relation, tail"
+        problems = {
+            int(row): f"found {rows.widths[row]} fields, expected {width} ({expected})"
+            for row in np.flatnonzero(rows.widths > width)
+        }
+        cells = pa.table([_column(rows, place) for place in places], FACT_COLUMNS)
+        yield Block(cells, rows.lines, problems, headed=bool(header))
+
+
+def _column(rows: Rows, place: int | None) -> pa.Array:
+    if place is None:
+        return pa.repeat("", len(rows.lines))
+    starts = rows.cells.offsets.to_numpy()[:-1]
+    return rows.cells.values.take(pa.array(starts + place, mask=rows.widths <= place)).fill_null("")
+
+
+def _read_parquet(path: FilePath) -> Iterator[Block]:
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(path) as file:
+        headings = file.schema_arrow.names
+        places = _find_columns(headings)
+        if places[1] is None or places.count(None) > 1:
+            raise InputError(f"{path}: expected the columns head, relation and tail, found {headings}")
+        first = 1
+        for batch in file.iter_batches(BLOCK_ROWS):
+            ends = [pa.nulls(len(batch)) if place is None else batch[place] for place in places]
+            cells = pa.table([end.cast(pa.string()).fill_null("") for end in ends], FACT_COLUMNS)
+            if "candidates" in headings:
+                cells = cells.append_column("candidates", batch["candidates"].cast(pa.list_(pa.string())))
+            yield Block(cells, np.arange(first, first + len(batch)), {}, unit="row")
+            first += len(batch)
+
+
+def _read_json_lines(path: FilePath) -> Iterator[Block]:
+    lines = ((number, line) for number, line in enumerate(read_lines(path), 1) if line.strip())
+    while block := list(islice(lines, BLOCK_ROWS)):
+        records, problems = [], {}
+        for row, (_, line) in enumerate(block):
+            try:
+                records.append(_parse_record(line))
+            except ValueError as error:
+                records.append(dict.fromkeys(FACT_COLUMNS, ""))
+                problems[row] = str(error)
+        yield Block(
+            pa.Table.from_pylist(records, _RECORD), np.array([number for number, _ in block]), problems
+        )
+
+
+def _parse_record(line: str) -> dict[str, Any]:
+    try:
+        # Numbers stay as they were typed, since every field is text.
+        fields = json.loads(line, parse_int=str, parse_float=str, parse_constant=str)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"not valid JSON ({error.msg})") from None
+    if isinstance(fields, list) and len(fields) in (2, 3):
+        fields = dict(zip(FACT_COLUMNS, fields, strict=False))
+    if not isinstance(fields, dict):
+        raise ValueError("expected an object with head, relation and tail")
+    values = list(fields.values())
+    record: dict[str, Any] = {}
+    for name, place in zip(FACT_COLUMNS, _find_columns(list(fields)), strict=True):
+        record[name] = "" if place is None or values[place] is None else values[place]
+        if not isinstance(record[name], str):
+            raise ValueError(f"the {name} must be text")
+    candidates = record["candidates"] = fields.get("candidates")
+    if candidates is not None and not (
+        isinstance(candidates, list) and all(isinstance(name, str) for name in candidates)
+    ):
+        raise ValueError("candidates must be a list of names")
+    # Half a surrogate pair is valid JSON but not text.
+    json.dumps(record, ensure_ascii=False).encode()
+    return record
+
+
+def read_names(path: FilePath) -> list[str]:
+    """A file with one name on each line."""
+    with _reading(path):
+        names = [name for line in read_lines(path) if (name := line.strip())]
+    if not names:
+        raise InputError(f"{path} holds no names")
+    return names

@@ -1,0 +1,89 @@
+"""Streams Arrow tables to TSV, CSV, JSON Lines or Parquet, by the file's ending."""
+
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrank.engine.errors import InputError
+from tailrank.engine.files.atomic import replacing
+from tailrank.engine.files.rows import FilePath
+
+_FORMULA_START = r'^([\s"]*[=+\-@])'
+
+
+def _as_spreadsheet_text(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(texts, _FORMULA_START, r"'\1")
+
+
+def _tsv_cells(texts: pa.Array) -> pa.Array:
+    texts = _as_spreadsheet_text(texts)
+    for control, escape in (("\t", r"\t"), ("\n", r"\n"), ("\r", r"\r")):
+        texts = pc.replace_substring(texts, control, escape)
+    return texts
+
+
+def _csv_cells(texts: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(
+        '"', pc.replace_substring(_as_spreadsheet_text(texts), '"', '""'), '"', ""
+    )
+
+
+def _json_cells(texts: pa.Array) -> pa.Array:
+    return pa.array([json.dumps(text, ensure_ascii=False) for text in texts.to_pylist()], pa.string())
+
+
+def _cells(table: pa.Table, escape: Callable[[pa.Array], pa.Array], null: str) -> list[pa.Array]:
+    """Every column as text. Names repeat, so each is escaped only once."""
+    columns = []
+    for column in table.columns:
+        if pa.types.is_string(column.type):
+            coded = pc.dictionary_encode(column).combine_chunks()
+            column = escape(coded.dictionary).take(coded.indices)
+        columns.append(column.cast(pa.string()).fill_null(null))
+    return columns
+
+
+def _lines(table: pa.Table, suffix: str) -> list[str]:
+    if suffix in (".jsonl", ".ndjson"):
+        named = zip(table.column_names, _cells(table, _json_cells, "null"), strict=True)
+        fields = [pc.binary_join_element_wise(f'"{name}": ', cells, "") for name, cells in named]
+        lines = pc.binary_join_element_wise("{", pc.binary_join_element_wise(*fields, ", "), "}", "")
+    elif suffix == ".csv":
+        lines = pc.binary_join_element_wise(*_cells(table, _csv_cells, ""), ",")
+    else:
+        lines = pc.binary_join_element_wise(*_cells(table, _tsv_cells, ""), "\t")
+    return list(lines.to_pylist())
+
+
+_SEPARATORS = {".tsv": "\t", ".txt": "\t", ".csv": ",", ".jsonl": None, ".ndjson": None, ".parquet": None}
+
+
+def check_output(path: FilePath, inputs: Iterable[FilePath | None] = ()) -> None:
+    """Refuse, before any work is done, an output that cannot be written or would replace an input."""
+    target = Path(path)
+    if target.suffix.lower() not in _SEPARATORS or target.is_dir():
+        raise InputError(f"{path}: name an output file that ends in .tsv, .csv, .jsonl or .parquet")
+    if target.exists() and any(other and Path(other).exists() and target.samefile(other) for other in inputs):
+        raise InputError(f"{path} is also an input; choose another output file")
+
+
+def write_tables(path: FilePath, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    """The file appears only when the last table is in it."""
+    check_output(path)
+    suffix = Path(path).suffix.lower()
+    with replacing(path) as partial:
+        if suffix == ".parquet":
+            import pyarrow.parquet as pq
+
+            with pq.ParquetWriter(partial, schema) as writer:
+                for table in tables:
+                    writer.write_table(table)
+            return
+        with partial.open("w", encoding="utf-8", newline="\n") as file:
+            if separator := _SEPARATORS[suffix]:
+                file.write(separator.join(schema.names) + "\n")
+            for table in tables:
+                file.write("\n".join([*_lines(table, suffix), ""]))

@@ -1,0 +1,1 @@
+"""Facts, their names, and the arrays that kernels walk."""

@@ -1,0 +1,61 @@
+"""Stable hashes, and the one hash table that every kernel uses."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrank.engine.arrays import Ints, SmallInts, inline_kernel, kernel
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+@inline_kernel
+def scramble(value: int) -> int:
+    """The SplitMix64 finaliser, cut to a non-negative int64."""
+    bits = np.uint64(value) + _GOLDEN
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(1))  # type: ignore[return-value]
+
+
+@kernel
+def hash_texts(offsets: Ints, utf8: NDArray[np.uint8]) -> Ints:
+    """A key for each text of an Arrow string array. Samples depend on it, so a change moves scores."""
+    keys = np.empty(len(offsets) - 1, np.int64)
+    for text in range(len(keys)):
+        key = 0
+        for at in range(offsets[text], offsets[text + 1]):
+            key = scramble(key ^ utf8[at])
+        keys[text] = key
+    return keys
+
+
+@inline_kernel
+def slots_for(keys: int) -> int:
+    """The power of two that holds this many keys at most half full."""
+    size = 16
+    while size < 2 * keys:
+        size *= 2
+    return size
+
+
+@inline_kernel
+def clear_slots(slots: SmallInts, keys: int) -> int:
+    """Empty as much of `slots` as this many keys need, and return the mask to use it with."""
+    size = slots_for(keys)
+    for slot in range(size):
+        slots[slot] = -1
+    return size - 1
+
+
+@inline_kernel
+def intern(slots: SmallInts, mask: int, keys: Ints, count: int, key: int) -> int:
+    """The place of `key` in `keys`. A new key is stored at `count`, which the caller then advances."""
+    slot = np.int64((np.uint64(key) * _GOLDEN) >> np.uint64(34)) & mask
+    place: int = slots[slot]
+    while place >= 0 and keys[place] != key:
+        slot = (slot + 1) & mask
+        place = slots[slot]
+    if place < 0:
+        slots[slot] = place = count
+        keys[count] = key
+    return place

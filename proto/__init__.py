@@ -1,0 +1,1 @@
+"""The `tailrank.v1` service definition and its generated stubs."""

@@ -1,0 +1,1 @@
+"""The torch model and its training. Needs the `train` extra."""

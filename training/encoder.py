@@ -1,0 +1,108 @@
+"""The Transformer layer, and the encoder of paths and of contexts that is built from it."""
+
+import torch
+from torch import Tensor, nn
+
+from tailrank.engine.extract.tokens import FIRST_ROLE_TOKEN, PADDING
+from tailrank.engine.runtime.layout import LOGIT_LIMIT
+from tailrank.training.presets import Shape
+
+
+def attention_weight(logits: Tensor) -> Tensor:
+    """The numerator of a softmax. Clamping stands in for subtracting the maximum, so sums can be split."""
+    return logits.clamp(-LOGIT_LIMIT, LOGIT_LIMIT).exp()
+
+
+def take(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows]`, with a fast backward pass, and a plain Gather when exported."""
+    return table.index_select(0, rows)
+
+
+class Layer(nn.Module):
+    """A post-norm Transformer layer, in parts, so that callers can attend from one token only."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.heads = shape.heads
+        self.head_width = shape.width // shape.heads
+        self.to_query = nn.Linear(shape.width, shape.width)
+        self.to_key_value = nn.Linear(shape.width, 2 * shape.width)
+        self.mix_heads = nn.Linear(shape.width, shape.width)
+        self.attention_norm = nn.LayerNorm(shape.width)
+        self.feed_forward = nn.Sequential(
+            nn.Linear(shape.width, shape.feed_forward),
+            nn.GELU() if shape.activation == "gelu" else nn.ReLU(),
+            nn.Linear(shape.feed_forward, shape.width),
+        )
+        self.output_norm = nn.LayerNorm(shape.width)
+        self.dropout = nn.Dropout(shape.dropout)
+
+    def query(self, states: Tensor) -> Tensor:
+        queries: Tensor = self.to_query(states) * self.head_width**-0.5
+        return queries
+
+    def by_head(self, vectors: Tensor) -> Tensor:
+        return vectors.unflatten(-1, (self.heads, self.head_width))  # type: ignore[no-any-return,no-untyped-call]
+
+    def finish(self, states: Tensor, attended: Tensor) -> Tensor:
+        """All that follows attention."""
+        states = self.attention_norm(states + self.dropout(self.mix_heads(attended)))
+        states = self.output_norm(states + self.dropout(self.feed_forward(states)))
+        return states
+
+    def forward(self, askers: Tensor, states: Tensor, padding: Tensor) -> Tensor:
+        """New states for (n, askers, width), which attend to (n, tokens, width)."""
+        queries = self.by_head(self.query(askers)).transpose(1, 2)
+        keys, values = (self.by_head(part).transpose(1, 2) for part in self.to_key_value(states).chunk(2, -1))
+        logits = (queries @ keys.transpose(2, 3)).masked_fill(padding[:, None, None, :], -1e9)
+        return self.finish(askers, (logits.softmax(-1) @ values).transpose(1, 2).flatten(2))
+
+
+class Encoder(nn.Module):
+    """Token sequences to the final state of their class token."""
+
+    def __init__(self, shape: Shape, variants: int) -> None:
+        super().__init__()
+        self.special = nn.Parameter(torch.randn(FIRST_ROLE_TOKEN, shape.width))
+        self.variant_shift = nn.Parameter(torch.randn(variants, 1, shape.width) * 0.3)
+        # Scaling as well as shifting lets a single layer tell which role stood in which place.
+        scale = 1 + torch.randn(variants, 1, shape.width) * 0.3
+        self.variant_scale = nn.Parameter(scale) if shape.enriched else None
+        self.norm = nn.LayerNorm(shape.width)
+        self.dropout = nn.Dropout(shape.dropout)
+        self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.encoder_layers))
+
+    def forward(self, roles: Tensor, blocks: list[Tensor]) -> Tensor:
+        """`roles` is the embedding of each role; `blocks` are (n, tokens) arrays of any lengths."""
+        scaled = roles if self.variant_scale is None else roles * self.variant_scale
+        vocabulary = self.norm(torch.cat([self.special, (scaled + self.variant_shift).flatten(0, 1)]))
+        if len(self.layers) == 1:
+            return self._attend_by_table(vocabulary, blocks)
+        return torch.cat([self._attend_in_full(vocabulary, tokens) for tokens in blocks])
+
+    def _attend_in_full(self, vocabulary: Tensor, tokens: Tensor) -> Tensor:
+        states: Tensor = self.dropout(nn.functional.embedding(tokens, vocabulary))
+        for depth, layer in enumerate(self.layers, 1):
+            states = layer(states[:, :1] if depth == len(self.layers) else states, states, tokens == PADDING)
+        return states[:, 0]
+
+    def _attend_by_table(self, vocabulary: Tensor, blocks: list[Tensor]) -> Tensor:
+        """The same for one layer, where what a class token takes from a token depends on those two alone."""
+        layer = self.layers[0]
+        assert isinstance(layer, Layer)
+        keys, values = (layer.by_head(part) for part in layer.to_key_value(vocabulary).chunk(2, -1))
+        queries = layer.by_head(layer.query(vocabulary[1:FIRST_ROLE_TOKEN]))
+        weights = attention_weight((queries[:, None] * keys).sum(-1, keepdim=True))
+        weights = weights * (torch.arange(len(vocabulary), device=weights.device) != PADDING)[:, None, None]
+        # (classes * vocabulary, heads * (head_width + 1)) a softmax's numerators, and its denominator's terms
+        terms = torch.cat([weights * values, weights], -1).flatten(0, 1).flatten(1)
+        sums = torch.cat(
+            [_sum_rows(terms, tokens + (tokens[:, :1] - 1) * len(vocabulary)) for tokens in blocks]
+        )
+        weighted, total = sums.view(-1, layer.heads, layer.head_width + 1).split([layer.head_width, 1], -1)
+        classes = torch.cat([tokens[:, 0] for tokens in blocks])
+        return layer.finish(take(vocabulary, classes), (weighted / total).flatten(1))
+
+
+def _sum_rows(table: Tensor, rows: Tensor) -> Tensor:
+    return take(table, rows.flatten()).view(-1, rows.shape[1], table.shape[1]).sum(1)

@@ -1,0 +1,90 @@
+"""The stream of training batches.
+
+Each round removes a share of the facts from the graph and asks for them. The model so sees exactly what
+it would in a graph that never had them: no path, count, degree or budget remembers a hidden fact.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrank.engine.arrays import Bools, Floats, Ints
+from tailrank.engine.extract.evidence import Queries
+from tailrank.engine.extract.extractor import Extractor, listed_queries, open_queries
+from tailrank.engine.extract.search import Search
+from tailrank.engine.graph.adjacency import both_directions, build_adjacency
+from tailrank.training.network import ModelInputs, model_inputs
+from tailrank.training.presets import Preset
+from tailrank.training.rivals import Popular, sample_rivals
+
+
+class Batch(NamedTuple):
+    inputs: ModelInputs
+    answers: Ints  # (queries,) the true candidate of each query
+    weights: Floats  # (candidates,) how many entities each candidate stands for
+
+
+class Round(NamedTuple):
+    extractor: Extractor  # over the graph without the hidden facts
+    edges: Ints  # (queries, 3) origin, role, answer
+
+
+class Examples:
+    def __init__(
+        self, triples: Ints, keys: Ints, reflexive: Bools, search: Search, preset: Preset, seed: int
+    ) -> None:
+        self.triples = triples
+        self.truth = build_adjacency(triples, keys)
+        self.popular = Popular.of(both_directions(triples), search.roles)
+        self.reflexive = reflexive
+        self.search = search
+        self.preset = preset
+        self.random = np.random.default_rng(seed)
+
+    def rounds(self) -> Iterator[Round]:
+        """Without end. Every fact is hidden once an epoch, and asked for in both directions."""
+        while True:
+            order = self.random.permutation(len(self.triples))
+            while len(order):
+                size = max(1, round(self.random.uniform(*self.preset.hidden_share) * len(self.triples)))
+                hidden, order = np.split(order, [size if len(order) > 1.5 * size else len(order)])
+                graph = build_adjacency(np.delete(self.triples, hidden, axis=0), self.truth.keys)
+                edges = self.random.permutation(both_directions(self.triples[hidden]))
+                yield Round(Extractor(graph, self.search), edges)
+
+    def batches(self) -> Iterator[Batch]:
+        make = self._against_rivals if self.preset.reached_rivals else self._against_one
+        for extractor, edges in self.rounds():
+            for part in np.array_split(edges, max(1, round(len(edges) / self.preset.batch))):
+                yield make(extractor, part)
+
+    def _against_rivals(self, extractor: Extractor, edges: Ints) -> Batch:
+        origins, roles, _ = np.ascontiguousarray(edges.T)
+        reached = extractor.evidence(open_queries(origins, roles))
+        first, entities, weights = sample_rivals(
+            self.truth,
+            self.popular,
+            self.reflexive,
+            edges,
+            reached,
+            self.preset.reached_rivals,
+            self.random.random((len(edges), self.preset.drawn_rivals), np.float32),
+            int(self.random.integers(2**31)),
+        )
+        evidence = extractor.evidence(
+            Queries(origins, roles, np.zeros(len(edges), np.bool_), first, entities)
+        )
+        return Batch(model_inputs(extractor, evidence), first[:-1], weights)
+
+    def _against_one(self, extractor: Extractor, edges: Ints) -> Batch:
+        """The paper's examples: one uniform negative each, and no weight for a fact that has no path."""
+        origins, roles, answers = np.ascontiguousarray(edges.T)
+        negatives = (
+            answers + self.random.integers(1, extractor.entity_count, len(edges))
+        ) % extractor.entity_count
+        queries = listed_queries(origins, roles, list(np.column_stack([answers, negatives])))
+        evidence = extractor.evidence(queries)
+        counts = (np.diff(evidence.first_pair)[::2] > 0) | (self.search.hops == 0)
+        weights = np.repeat(counts, 2).astype(np.float32)
+        return Batch(model_inputs(extractor, evidence), queries.first_listed[:-1], weights)

@@ -1,0 +1,159 @@
+"""The training loop."""
+
+import copy
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailrank.engine.arrays import Bools
+from tailrank.engine.errors import SetupError
+from tailrank.engine.extract.extractor import Extractor
+from tailrank.engine.extract.search import Search
+from tailrank.engine.graph.facts import Facts
+from tailrank.training.examples import Batch, Examples
+from tailrank.training.model import Report
+from tailrank.training.network import run_model
+from tailrank.training.presets import Preset, plan_search
+from tailrank.training.validation import Validation, hold_out
+
+_FEWEST_STEPS = 300
+
+
+class Progress(NamedTuple):
+    step: int
+    steps: int
+    loss: float
+    best_mrr: float | None
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The best model of a run, on the CPU and in eval mode."""
+
+    model: Report
+    search: Search
+    reflexive: Bools  # (relations,) the relation had self-loops
+    mrr: float  # on the validation facts
+    seed: int
+    steps: int
+    seconds: float
+    ended: str  # "finished", "no longer improving", "time limit" or "interrupted"
+
+
+def _loss(model: Report, batch: Batch, softmax: bool) -> Tensor:
+    scores = run_model(model, batch.inputs).scores
+    answers, weights, queries = (
+        torch.from_numpy(array).to(scores.device)
+        for array in (batch.answers, batch.weights, batch.inputs.fusion.candidate_queries)
+    )
+    if not softmax:
+        truth = torch.zeros_like(scores).index_fill(0, answers, 1)
+        return torch.nn.functional.binary_cross_entropy_with_logits(scores, truth, weights)
+    places = torch.arange(len(scores), device=scores.device) - answers[queries]
+    table = scores.new_full((len(answers), int(places.max()) + 1), -math.inf)
+    table = table.index_put((queries, places), scores + weights.log())
+    return -table.log_softmax(1)[:, 0].mean()
+
+
+def _prepare_torch(device: str, threads: int, seed: int) -> str:
+    if device == "cuda" and not torch.cuda.is_available():
+        raise SetupError("torch finds no CUDA device; it needs a GPU, a driver and a CUDA build of torch")
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cuda":
+        # CUDA's scatters and matrix products repeat under a seed only when asked to.
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    # One thread extracts the next batch.
+    torch.set_num_threads(max(1, threads - 1))
+    torch.manual_seed(seed)
+    return device
+
+
+def train(
+    facts: Facts,
+    preset: Preset,
+    valid: Facts | None = None,
+    *,
+    seed: int = 0,
+    max_seconds: float = math.inf,
+    device: str = "auto",
+    threads: int = 1,
+    stop: threading.Event | None = None,
+    report: Callable[[Progress], None] = lambda progress: None,
+    peek=None,
+) -> Trained:
+    """Train until the plan is done, validation stalls, time runs out or `stop` is set."""
+    started = time.monotonic()
+    device = _prepare_torch(device, threads, seed)
+    reflexive = np.zeros(len(facts.relations), np.bool_)
+    reflexive[facts.triples[facts.triples[:, 0] == facts.triples[:, 2], 1]] = True
+    split = hold_out(facts, valid, seed)
+    search = plan_search(preset, split.graph, len(facts.relations))
+    batches = Examples(split.training, facts.keys, reflexive, search, preset, seed).batches()
+    validation = Validation(split, Extractor(split.graph, search), reflexive, seed)
+
+    model = Report(preset.shape, search).to(device)
+    if preset.shape.x.get("cooc"):
+        g = split.graph
+        m = np.zeros((len(g.keys), search.roles), np.float32)
+        m[np.repeat(np.arange(len(g.keys)), np.diff(g.first_run)), g.run_roles] = 1
+        c = m.T @ m
+        c = c / np.maximum(np.diag(c), 1)[:, None]
+        c = c + c[np.arange(len(c)) ^ 1][:, np.arange(len(c)) ^ 1] * 0
+        model.cooc.copy_(torch.from_numpy(c / np.maximum(np.linalg.norm(c, axis=1, keepdims=True), 1e-6)))
+    averaged = copy.deepcopy(model).eval().requires_grad_(False)
+    steps = math.ceil(preset.epochs * 2 * len(split.training) / preset.batch)
+    steps = min(max(steps, _FEWEST_STEPS), preset.most_steps)
+    optimiser = torch.optim.AdamW(
+        model.parameters(), preset.learning_rate, weight_decay=preset.weight_decay, fused=True
+    )
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser,
+        lambda step: min((step + 1) / (preset.warm_up * steps), (1 - step / steps) / (1 - preset.warm_up)),
+    )
+
+    best, best_mrr, stalled, ended = averaged, None, 0, ""
+    step = 0
+    with ThreadPoolExecutor(1) as extraction:
+        upcoming = extraction.submit(next, batches)
+        while not ended:
+            batch, upcoming = upcoming.result(), extraction.submit(next, batches)
+            loss = _loss(model, batch, softmax=preset.reached_rivals > 0)
+            optimiser.zero_grad()
+            loss.backward()  # type: ignore[no-untyped-call]
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+            optimiser.step()
+            schedule.step()
+            step += 1
+            with torch.no_grad():
+                memory = min(preset.averaging, step / (step + 10))
+                torch._foreach_lerp_(list(averaged.parameters()), list(model.parameters()), 1 - memory)
+
+            if stop is not None and stop.is_set():
+                ended = "interrupted"
+            elif step == steps:
+                ended = "finished"
+            elif time.monotonic() - started + validation.seconds >= max_seconds:
+                ended = "time limit"
+            if ended or step % math.ceil(steps / preset.validations) == 0:
+                mrr = validation.mrr(averaged)
+                if peek:
+                    peek(averaged, search, reflexive, step, mrr)
+                stalled += 1
+                if best_mrr is None or mrr > best_mrr:
+                    best, best_mrr, stalled = copy.deepcopy(averaged), mrr, 0
+                if stalled >= preset.patience:
+                    ended = ended or "no longer improving"
+            report(Progress(step, steps, loss.item(), best_mrr))
+    assert best_mrr is not None
+    return Trained(best.cpu(), search, reflexive, best_mrr, seed, step, time.monotonic() - started, ended)

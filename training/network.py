@@ -1,0 +1,66 @@
+"""Feeds the torch model from the extractor, encoding each distinct path and context once."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tailrank.engine.arrays import Floats, Ints
+from tailrank.engine.extract.evidence import Evidence
+from tailrank.engine.extract.extractor import Extractor
+from tailrank.engine.extract.tokens import ENTITY, TAIL_CLASS
+from tailrank.engine.runtime.layout import FusionInputs, fusion_inputs
+from tailrank.training.model import Fused, Report
+
+
+class ModelInputs(NamedTuple):
+    path_tokens: list[Ints]
+    context_tokens: list[Ints]
+    fusion: FusionInputs[Ints, Floats]
+
+
+def _distinct_contexts(extractor: Extractor, contexts: Ints, keys: Ints) -> tuple[list[Ints], Ints]:
+    """Tokens of the distinct contexts, shortest first, and the row of each given context among them."""
+    _, first, rows = np.unique(keys, return_index=True, return_inverse=True)
+    order = np.argsort(extractor.context_lengths(contexts[first, ENTITY]), kind="stable")
+    return list(extractor.context_tokens(contexts[first[order]])), np.argsort(order)[rows]
+
+
+def model_inputs(extractor: Extractor, evidence: Evidence) -> ModelInputs:
+    codes, path_rows = np.unique(evidence.path_codes, return_inverse=True)
+    context_tokens, context_rows = _distinct_contexts(extractor, evidence.contexts, evidence.context_keys)
+    fusion = fusion_inputs(evidence, path_rows, context_rows)
+    return ModelInputs(list(extractor.path_tokens(codes)), context_tokens, fusion)
+
+
+def _tensors(model: Report, *arrays: Ints | Floats) -> list[Tensor]:
+    return [torch.from_numpy(array).to(model.role_embedding.device) for array in arrays]
+
+
+def run_model(model: Report, inputs: ModelInputs) -> Fused:
+    paths = model.encode_paths(_tensors(model, *inputs.path_tokens))
+    contexts = model.encode_contexts(_tensors(model, *inputs.context_tokens))
+    fused: Fused = model(paths, contexts, FusionInputs(*_tensors(model, *inputs.fusion)))
+    return fused
+
+
+class TorchNetwork:
+    """The engine's `Network` over a torch model in eval mode."""
+
+    def __init__(self, model: Report, extractor: Extractor) -> None:
+        self.model = model
+        self.extractor = extractor
+
+    @torch.no_grad()
+    def fuse(self, evidence: Evidence) -> Floats:
+        return run_model(self.model, model_inputs(self.extractor, evidence)).scores.cpu().numpy()
+
+    @torch.no_grad()
+    def prior(self, entities: Ints, roles: Ints) -> Floats:
+        tokens, rows = _distinct_contexts(
+            self.extractor, *self.extractor.whole_contexts(entities, TAIL_CLASS)
+        )
+        contexts = self.model.encode_contexts(_tensors(self.model, *tokens))
+        features = self.extractor.candidate_features(entities, roles)
+        return self.model.prior(contexts, *_tensors(self.model, rows, roles, *features)).cpu().numpy()

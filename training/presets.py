@@ -1,0 +1,106 @@
+"""The recipes. Each is the same for every graph: what varies is derived from the graph's shape."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tailrank.engine.errors import InputError
+from tailrank.engine.extract.search import COUNT_LEVELS, MAX_RELATIONS, Search, most_hops
+from tailrank.engine.graph.adjacency import Adjacency
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The network's settings."""
+
+    width: int = 32
+    feed_forward: int = 64
+    heads: int = 4
+    encoder_layers: int = 1
+    activation: str = "relu"
+    dropout: float = 0.0
+    # Counts and walk statistics as inputs, the origin's context in the query token, and a prior.
+    enriched: bool = True
+    x: dict = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Preset:
+    shape: Shape = Shape()
+
+    # Extraction. Hops and budget left as None are derived from the graph.
+    hops: int | None = None
+    budget: int | None = None
+    budget_scale: float = 1.0
+    simple_paths: bool = False
+    count_levels: int = COUNT_LEVELS
+
+    # Examples. Each round hides a share of the facts, drawn from this range, and asks for them.
+    hidden_share: tuple[float, float] = (0.05, 0.3)
+    # Rivals for the softmax loss. With none reached, the loss is binary, against one uniform negative.
+    reached_rivals: int = 48
+    drawn_rivals: int = 16
+
+    batch: int = 128
+    learning_rate: float = 5e-3
+    weight_decay: float = 0.05
+    warm_up: float = 0.03
+    averaging: float = 0.99
+    epochs: int = 12
+    most_steps: int = 20_000
+    validations: int = 12
+    patience: int = 4
+
+
+PRESETS = {
+    "default": Preset(),
+    "fast": Preset(shape=Shape(width=16, feed_forward=32, heads=2), budget_scale=0.2),
+    "paper": Preset(
+        shape=Shape(
+            width=64, feed_forward=128, encoder_layers=2, activation="gelu", dropout=0.4, enriched=False
+        ),
+        hops=4,
+        budget=1_000_000,
+        simple_paths=True,
+        count_levels=1,
+        hidden_share=(0.02, 0.02),
+        reached_rivals=0,
+        drawn_rivals=1,
+        learning_rate=1e-3,
+        weight_decay=0.01,
+        warm_up=0.1,
+        averaging=0.0,
+    ),
+}
+
+
+def choose_preset(name: str, paths: bool = True, context: bool = True) -> Preset:
+    """A preset by name; turning off paths or context gives the paper's ablations."""
+    if name not in PRESETS:
+        raise InputError(f"unknown preset {name!r}; choose from {', '.join(PRESETS)}")
+    preset = PRESETS[name]
+    return replace(
+        preset, hops=preset.hops if paths else 0, count_levels=preset.count_levels if context else 0
+    )
+
+
+def plan_search(preset: Preset, graph: Adjacency, relations: int) -> Search:
+    """Sparse graphs need long paths; dense ones need a wide search."""
+    if relations > MAX_RELATIONS:
+        raise InputError(
+            f"the facts have {relations:,} relations, and the limit is {MAX_RELATIONS:,}; "
+            "are the columns in the order head, relation, tail?"
+        )
+    degrees = np.diff(graph.first_edge[graph.first_run])
+    # The typical degree at the end of an edge: how fast walks multiply.
+    branching = float(np.exp(np.average(np.log(np.maximum(degrees, 1)), weights=degrees)))
+    hops = 6 if branching < 8 else 4
+    budget = round(600 * preset.budget_scale)
+    return Search(
+        roles=2 * relations,
+        hops=min(hops if preset.hops is None else preset.hops, most_hops(2 * relations)),
+        budget=preset.budget or budget,
+        max_paths=300,
+        simple=preset.simple_paths,
+        levels=preset.count_levels,
+    )
