@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PACKAGES := cli engine export proto training
 
-.PHONY: setup demo test lint bench stubs
+.PHONY: setup demo test lint bench accuracy stubs
 
 setup: $(READY)
 
@@ -28,6 +28,9 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python bench/latency.py $(ARGS)
+
+accuracy: $(READY)
+	$(BIN)/python bench/accuracy.py $(ARGS)
 
 stubs: $(READY)
 	mkdir -p build/stubs

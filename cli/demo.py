@@ -51,13 +51,11 @@ def _run(folder: Path) -> None:
         f"Training on the first ({len(training):,} facts).",
         flush=True,
     )
-    models.train(_write(folder / "train.tsv", training), folder / "model", max_minutes=0.5)
+    models.train(_write(folder / "train.tsv", training), folder / "model")
     _write(folder / "hidden.tsv", hidden)
     ranker = Ranker.load(folder / "model", _write(folder / "graph.tsv", served))
     with Server(ranker, port=0) as server, Client(server.address) as client:
-        print(
-            f"\nServing the second ({len(served):,} facts, {len(hidden)} more hidden) over gRPC on {server.address}."
-        )
+        print(f"\nServing the second over gRPC on {server.address}, with {len(hidden)} of its facts hidden.")
         for asked in _ASKED:
             head, relation, tail = next(fact for fact in hidden if fact[1] == asked)
             print(f"\n{head}, {relation}, ?   (the hidden answer is {tail})")

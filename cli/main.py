@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from tailrank.cli import demo, models, queries
+from tailrank.cli import datasets, demo, models, queries
 from tailrank.engine.errors import TailrankError
 
 _TRAINING_PACKAGES = {"torch", "onnx", "onnxscript", "safetensors"}
@@ -25,6 +25,7 @@ for command in (
     queries.rank,
     queries.batch,
     queries.serve,
+    datasets.datasets,
 ):
     app.command()(command)
 

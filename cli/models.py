@@ -71,7 +71,7 @@ def train(
                 report=report,
             )
         notices.print(
-            f"Training ended after {trained.steps} steps and {trained.seconds:.0f} s ({trained.ended}). Exporting."
+            f"Trained {trained.steps} steps in {trained.seconds:.0f} s ({trained.ended}). Exporting."
         )
         save_model(trained, training, preset, out, overwrite)
     print(f"Saved {out}, with a validation MRR of {trained.mrr:.3f}.")

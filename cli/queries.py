@@ -62,17 +62,17 @@ def batch(
     """Answer a file of queries, in order. A row that cannot be answered gets a line with its error."""
     check_output(out, [graph, queries, candidates])
     listed = read_names(candidates) if candidates else None
-    with Ranker.load(model, graph, device, threads, cache_mb=cache_mb, warm=False) as ranker:
-        with notices.status("Ranking") as status:
-            tally = rank_file(
-                ranker,
-                queries,
-                out,
-                top_k,
-                listed,
-                include_known,
-                lambda now: status.update(f"{now.rows:,} rows"),
-            )
+    ranker = Ranker.load(model, graph, device, threads, cache_mb=cache_mb, warm=False)
+    with ranker, notices.status("Ranking") as status:
+        tally = rank_file(
+            ranker,
+            queries,
+            out,
+            top_k,
+            listed,
+            include_known,
+            lambda now: status.update(f"{now.rows:,} rows"),
+        )
     print(f"Wrote {out}: {tally.rows - tally.errors:,} of {tally.rows:,} rows answered.")
     if tally.errors:
         notices.print(f"warning: {tally.errors:,} rows have no answer; the error column says why.")
@@ -94,7 +94,7 @@ def serve(
     with ranker, stop_requests() as stop, Server(ranker, host, port) as server:
         about = ranker.describe()
         print(
-            f"Serving {about.facts:,} facts about {about.entities:,} entities ({about.device}) on {server.address}",
+            f"Serving {about.facts:,} facts ({about.device}) on {server.address}",
             flush=True,
         )
         if not _is_loopback(host):

@@ -5,7 +5,7 @@ from itertools import product
 
 from tailrank.engine.api import Fact
 
-_GIVEN = "Ada Bo Cleo Dev Eli Fay Gus Hana Ivo Jun Kai Lea Milo Nia Omar Pia Quin Rui Sol Tess".split()
+_GIVEN = "Ada Bo Cleo Dev Eli Fay Gus Hana Ivo Jun Kai Lea Milo Nia Omar Pia Quin Rui Sol Tess"
 # The two worlds share relations, and no entity.
 _WORLDS = (
     {
@@ -28,7 +28,7 @@ def generate_world(world: int) -> list[Fact]:
     """World 0 or 1. People mostly work with their team, live near their firm and share its skills."""
     chance = random.Random(world)
     families, firms, towns, skills = (names.split() for names in _WORLDS[world].values())
-    people = [f"{given} {family}" for given, family in product(_GIVEN, families)]
+    people = [f"{given} {family}" for given, family in product(_GIVEN.split(), families)]
     chance.shuffle(people)
     facts: list[Fact] = []
     for place, firm in enumerate(firms):

@@ -45,7 +45,12 @@ class Manifest:
 
     def to_json(self) -> str:
         fields = {"format_version": FORMAT_VERSION, **asdict(self), "search": self.search._asdict()}
-        return json.dumps(fields, indent=2) + "\n"
+        return json.dumps({**fields, "checksum": _checksum_of(fields)}, indent=2) + "\n"
+
+
+def _checksum_of(fields: dict[str, Any]) -> str:
+    """Kernels trust the manifest's sizes, so an edit to it must not pass."""
+    return checksum(json.dumps(fields, sort_keys=True).encode())
 
 
 class Bundle:
@@ -59,14 +64,16 @@ class Bundle:
             )
         try:
             fields = json.loads(self._read(MANIFEST))
-            version = fields.pop("format_version")
+            version = fields["format_version"]
             if version > FORMAT_VERSION:
                 raise ModelError(
                     f"{folder} has model format {version}, and this tailrank reads up to {FORMAT_VERSION}; "
                     "upgrade tailrank"
                 )
+            if fields.pop("checksum") != _checksum_of(fields):
+                raise ValueError("it does not match its checksum")
+            del fields["format_version"]
             self.manifest = Manifest(**{**fields, "search": Search(**fields["search"])})
-            _check_search(self.manifest)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ModelError(f"{self.folder / MANIFEST} is damaged: {error!r}") from None
 
@@ -81,11 +88,3 @@ class Bundle:
             return (self.folder / name).read_bytes()
         except OSError as error:
             raise ModelError(f"cannot read {self.folder / name}: {error.strerror}") from None
-
-
-def _check_search(manifest: Manifest) -> None:
-    """Kernels trust these numbers."""
-    search = manifest.search
-    whole = all(isinstance(setting, int) and setting >= 0 for setting in search)
-    if not whole or search.roles != 2 * len(manifest.relations) or min(search.budget, search.max_paths) < 1:
-        raise ValueError("the search settings do not fit the model")

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from tailrank.engine.errors import ModelError
 from tailrank.engine.extract.evidence import CANDIDATE_FEATURES, PAIR_FEATURES, PATH_FEATURES
-from tailrank.engine.runtime.layout import FusionInputs
+from tailrank.engine.runtime.layout import FusionInputs, Pooled
 from tailrank.engine.runtime.pooling import RoleWeights
 from tailrank.training.model import Fused, Report
 
@@ -61,16 +61,16 @@ def export_graphs(model: Report) -> dict[str, bytes]:
         pair_candidates=_index("pairs"),
         pair_features=_real("pairs", PAIR_FEATURES),
     )
-    pooled = {
-        "roles": batch.roles,
-        "query_states": _real("queries", width),
-        "candidate_queries": batch.candidate_queries,
-        "candidate_states": _real("candidates", width),
-        "candidate_features": batch.candidate_features,
-        "attended": _real("candidates", width),
-        "totals": _real("candidates", heads),
-        "reached": _real("candidates", 1),
-    }
+    pooled = Pooled(
+        roles=batch.roles,
+        query_states=_real("queries", width),
+        candidate_queries=batch.candidate_queries,
+        candidate_states=_real("candidates", width),
+        candidate_features=batch.candidate_features,
+        attended=_real("candidates", width),
+        totals=_real("candidates", heads),
+        reached=_real("candidates", 1),
+    )
     scan = {
         "contexts": tables["contexts"],
         "rows": _index("entities"),
@@ -87,7 +87,7 @@ def export_graphs(model: Report) -> dict[str, bytes]:
             Fused._fields,
         ),
         "roles": (lambda model: (model.role_rows(), *model.feature_weights()), {}, RoleWeights._fields),
-        "readout": (Report.read_out, pooled, ("scores",)),
+        "readout": (lambda model, *pooled: model.read_out(Pooled(*pooled)), pooled._asdict(), ("scores",)),
     }
     if model.shape.enriched:
         parts["prior"] = (Report.prior, scan, ("scores",))
@@ -138,11 +138,12 @@ def _export(part: _Part, inputs: dict[str, Input], outputs: tuple[str, ...]) -> 
 @contextmanager
 def _quiet_exporter() -> Iterator[None]:
     """It warns of torchvision and of its own internals, and users can act on neither."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnx_ir"))}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logger.setLevel(level)
+        for logger, level in levels.items():
+            logger.setLevel(level)

@@ -21,10 +21,15 @@ def take(table: Tensor, rows: Tensor) -> Tensor:
 class Layer(nn.Module):
     """A post-norm Transformer layer, in parts, so that callers can attend from one token only."""
 
+    head_columns: Tensor  # (heads, width) 1 where a column is that head's
+
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.heads = shape.heads
         self.head_width = shape.width // shape.heads
+        # A product with this sums or spreads by head far faster than a broadcast over a short axis.
+        columns = torch.eye(shape.heads).repeat_interleave(self.head_width, 1)
+        self.register_buffer("head_columns", columns, persistent=False)
         self.to_query = nn.Linear(shape.width, shape.width)
         self.to_key_value = nn.Linear(shape.width, 2 * shape.width)
         self.mix_heads = nn.Linear(shape.width, shape.width)
@@ -47,8 +52,8 @@ class Layer(nn.Module):
     def finish(self, states: Tensor, attended: Tensor) -> Tensor:
         """All that follows attention."""
         states = self.attention_norm(states + self.dropout(self.mix_heads(attended)))
-        states = self.output_norm(states + self.dropout(self.feed_forward(states)))
-        return states
+        finished: Tensor = self.output_norm(states + self.dropout(self.feed_forward(states)))
+        return finished
 
     def forward(self, askers: Tensor, states: Tensor, padding: Tensor) -> Tensor:
         """New states for (n, askers, width), which attend to (n, tokens, width)."""
@@ -61,8 +66,9 @@ class Layer(nn.Module):
 class Encoder(nn.Module):
     """Token sequences to the final state of their class token."""
 
-    def __init__(self, shape: Shape, variants: int) -> None:
+    def __init__(self, shape: Shape, variants: int, classes: int) -> None:
         super().__init__()
+        self.classes = classes
         self.special = nn.Parameter(torch.randn(FIRST_ROLE_TOKEN, shape.width))
         self.variant_shift = nn.Parameter(torch.randn(variants, 1, shape.width) * 0.3)
         # Scaling as well as shifting lets a single layer tell which role stood in which place.
@@ -72,10 +78,15 @@ class Encoder(nn.Module):
         self.dropout = nn.Dropout(shape.dropout)
         self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.encoder_layers))
 
-    def forward(self, roles: Tensor, blocks: list[Tensor]) -> Tensor:
-        """`roles` is the embedding of each role; `blocks` are (n, tokens) arrays of any lengths."""
+    def vocabulary(self, roles: Tensor) -> Tensor:
+        """The embedding of every token, from that of each role."""
         scaled = roles if self.variant_scale is None else roles * self.variant_scale
-        vocabulary = self.norm(torch.cat([self.special, (scaled + self.variant_shift).flatten(0, 1)]))
+        tokens: Tensor = self.norm(torch.cat([self.special, (scaled + self.variant_shift).flatten(0, 1)]))
+        return tokens
+
+    def forward(self, roles: Tensor, blocks: list[Tensor]) -> Tensor:
+        """`blocks` are (n, tokens) arrays, which may differ in length."""
+        vocabulary = self.vocabulary(roles)
         if len(self.layers) == 1:
             return self._attend_by_table(vocabulary, blocks)
         return torch.cat([self._attend_in_full(vocabulary, tokens) for tokens in blocks])
@@ -90,19 +101,19 @@ class Encoder(nn.Module):
         """The same for one layer, where what a class token takes from a token depends on those two alone."""
         layer = self.layers[0]
         assert isinstance(layer, Layer)
-        keys, values = (layer.by_head(part) for part in layer.to_key_value(vocabulary).chunk(2, -1))
-        queries = layer.by_head(layer.query(vocabulary[1:FIRST_ROLE_TOKEN]))
-        weights = attention_weight((queries[:, None] * keys).sum(-1, keepdim=True))
-        weights = weights * (torch.arange(len(vocabulary), device=weights.device) != PADDING)[:, None, None]
-        # (classes * vocabulary, heads * (head_width + 1)) a softmax's numerators, and its denominator's terms
-        terms = torch.cat([weights * values, weights], -1).flatten(0, 1).flatten(1)
-        sums = torch.cat(
-            [_sum_rows(terms, tokens + (tokens[:, :1] - 1) * len(vocabulary)) for tokens in blocks]
-        )
-        weighted, total = sums.view(-1, layer.heads, layer.head_width + 1).split([layer.head_width, 1], -1)
+        keys, values = layer.to_key_value(vocabulary).chunk(2, -1)
+        queries = layer.query(vocabulary[1 : 1 + self.classes])
+        weights = attention_weight((queries[:, None] * keys) @ layer.head_columns.T)
+        weights = weights * (torch.arange(len(vocabulary), device=weights.device) != PADDING)[:, None]
+        # (classes * vocabulary, width + heads) the terms of a softmax's numerator and of its denominator
+        terms = torch.cat([(weights @ layer.head_columns) * values, weights], -1).flatten(0, 1)
+        sums = _sum_rows(terms, [tokens + (tokens[:, :1] - 1) * len(vocabulary) for tokens in blocks])
+        weighted, totals = sums.split([values.shape[1], layer.heads], -1)
         classes = torch.cat([tokens[:, 0] for tokens in blocks])
-        return layer.finish(take(vocabulary, classes), (weighted / total).flatten(1))
+        return layer.finish(take(vocabulary, classes), weighted / (totals @ layer.head_columns))
 
 
-def _sum_rows(table: Tensor, rows: Tensor) -> Tensor:
-    return take(table, rows.flatten()).view(-1, rows.shape[1], table.shape[1]).sum(1)
+def _sum_rows(table: Tensor, blocks: list[Tensor]) -> Tensor:
+    return torch.cat(
+        [take(table, rows.flatten()).view(-1, rows.shape[1], table.shape[1]).sum(1) for rows in blocks]
+    )

@@ -93,7 +93,6 @@ def train(
     peek=None,
 ) -> Trained:
     """Train until the plan is done, validation stalls, time runs out or `stop` is set."""
-    started = time.monotonic()
     device = _prepare_torch(device, threads, seed)
     reflexive = np.zeros(len(facts.relations), np.bool_)
     reflexive[facts.triples[facts.triples[:, 0] == facts.triples[:, 2], 1]] = True
@@ -103,14 +102,7 @@ def train(
     validation = Validation(split, Extractor(split.graph, search), reflexive, seed)
 
     model = Report(preset.shape, search).to(device)
-    if preset.shape.x.get("cooc"):
-        g = split.graph
-        m = np.zeros((len(g.keys), search.roles), np.float32)
-        m[np.repeat(np.arange(len(g.keys)), np.diff(g.first_run)), g.run_roles] = 1
-        c = m.T @ m
-        c = c / np.maximum(np.diag(c), 1)[:, None]
-        c = c + c[np.arange(len(c)) ^ 1][:, np.arange(len(c)) ^ 1] * 0
-        model.cooc.copy_(torch.from_numpy(c / np.maximum(np.linalg.norm(c, axis=1, keepdims=True), 1e-6)))
+    model.roles.study(split.graph)
     averaged = copy.deepcopy(model).eval().requires_grad_(False)
     steps = math.ceil(preset.epochs * 2 * len(split.training) / preset.batch)
     steps = min(max(steps, _FEWEST_STEPS), preset.most_steps)
@@ -126,6 +118,9 @@ def train(
     step = 0
     with ThreadPoolExecutor(1) as extraction:
         upcoming = extraction.submit(next, batches)
+        # The first batch may have to compile the kernels, and that is not training.
+        upcoming.result()
+        started = time.monotonic()
         while not ended:
             batch, upcoming = upcoming.result(), extraction.submit(next, batches)
             loss = _loss(model, batch, softmax=preset.reached_rivals > 0)

@@ -14,9 +14,10 @@ from torch import Tensor, nn
 from tailrank.engine.extract.evidence import CANDIDATE_FEATURES, LOG_SCALE, PAIR_FEATURES, PATH_FEATURES
 from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.tokens import path_variants
-from tailrank.engine.runtime.layout import FusionInputs
+from tailrank.engine.runtime.layout import FusionInputs, Pooled
 from tailrank.training.encoder import Encoder, Layer, attention_weight, take
 from tailrank.training.presets import Shape
+from tailrank.training.roles import RoleEmbedding
 
 
 class Fused(NamedTuple):
@@ -30,7 +31,7 @@ class Fused(NamedTuple):
 
 
 class PerRole(nn.Module):
-    """Weights that all roles share, plus each role's own correction, which starts at zero."""
+    """Weights that all roles share, plus each role's own correction."""
 
     def __init__(self, roles: int, size: int) -> None:
         super().__init__()
@@ -38,6 +39,7 @@ class PerRole(nn.Module):
         self.own = nn.Parameter(torch.zeros(roles, size))
 
     def forward(self) -> Tensor:
+        # Adam moves every weight at about one pace; the factor lets the shared part lead.
         return self.shared * 4 + self.own
 
 
@@ -46,15 +48,12 @@ class Report(nn.Module):
         super().__init__()
         self.shape = shape
         width, heads = shape.width, shape.heads
-        self.role_embedding = nn.Parameter(torch.randn(search.roles, width) * shape.x.get("init", 0.3))
-        self.path_encoder = Encoder(shape, path_variants(search))
-        self.context_encoder = Encoder(shape, max(search.levels, 1))
+        self.roles = RoleEmbedding(shape, search.roles)
+        self.path_encoder = Encoder(shape, path_variants(search), classes=1)
+        self.context_encoder = Encoder(shape, max(search.levels, 1), classes=2)
         self.fusion = Layer(shape)
         self.query_norm = nn.LayerNorm(width)
         self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1))
-        if shape.x.get("cooc"):
-            self.register_buffer("cooc", torch.zeros(search.roles, search.roles))
-            self.cooc_embedding = nn.Parameter(torch.randn(search.roles, width) * 0.5)
         if shape.enriched:
             self.context_state = nn.Linear(width, width, bias=False)
             self.feature_logits = PerRole(search.roles, heads * (PATH_FEATURES + PAIR_FEATURES))
@@ -64,14 +63,6 @@ class Report(nn.Module):
             self.prior_direction = nn.Linear(width, width)
             self.prior_counts = PerRole(search.roles, 3)
 
-    def roles(self) -> Tensor:
-        e = self.role_embedding
-        if self.shape.x.get("cooc"):
-            e = e + self.cooc @ self.cooc_embedding
-        if self.training and self.shape.x.get("rdrop"):
-            e = nn.functional.dropout(e, self.shape.x["rdrop"])
-        return e
-
     def encode_paths(self, blocks: list[Tensor]) -> Tensor:
         """(paths, 2 * width) rows of the path table."""
         rows: Tensor = self.fusion.to_key_value(self.path_encoder(self.roles(), blocks))
@@ -79,9 +70,7 @@ class Report(nn.Module):
 
     def encode_contexts(self, blocks: list[Tensor]) -> Tensor:
         """(contexts, 4 * width) rows of the context table."""
-        states = self.context_encoder(self.roles(), blocks)
-        if self.shape.x.get("cdrop"):
-            states = nn.functional.dropout(states, self.shape.x["cdrop"], self.training)
+        states = self.context_encoder(self.roles(), [self.roles.thin(tokens) for tokens in blocks])
         return self._token_rows(self.context_state(states) if self.shape.enriched else states)
 
     def role_rows(self) -> Tensor:
@@ -93,106 +82,97 @@ class Report(nn.Module):
 
     def feature_weights(self) -> tuple[Tensor, Tensor]:
         """What features add to attention: (roles, features, heads) to logits, (features, width) to values."""
-        features = PATH_FEATURES + PAIR_FEATURES
+        logits = (len(self.roles.own), PATH_FEATURES + PAIR_FEATURES, self.shape.heads)
         if not self.shape.enriched:
-            zeros = self.role_embedding.new_zeros
-            return zeros(len(self.role_embedding), features, self.shape.heads), zeros(
-                PATH_FEATURES, self.shape.width
-            )
-        return self.feature_logits().view(-1, features, self.shape.heads), self.feature_values
+            return torch.zeros(logits), torch.zeros(PATH_FEATURES, self.shape.width)
+        return self.feature_logits().view(logits), self.feature_values
 
     def forward(self, paths: Tensor, contexts: Tensor, batch: FusionInputs[Tensor, Tensor]) -> Fused:
         """Fusion, from the two tables and index arrays to scores."""
-        width, by_head = self.shape.width, self.fusion.by_head
         origins = take(contexts, batch.origin_rows)
         askers = take(self.role_rows(), batch.roles)
-        if self.shape.enriched:
-            askers = askers + origins
-        states, queries, own_keys_values = askers.split([width, width, 2 * width], -1)
-        candidate_states, _, candidate_keys_values = take(contexts, batch.candidate_rows).split(
-            [width, width, 2 * width], -1
+        states, queries, own_keys, own_values = (askers + origins if self.shape.enriched else askers).chunk(
+            4, -1
+        )
+        _, _, origin_keys, origin_values = origins.chunk(4, -1)
+        candidate_states, _, candidate_keys, candidate_values = take(contexts, batch.candidate_rows).chunk(
+            4, -1
         )
 
-        def attend(queries: Tensor, keys_values: Tensor) -> tuple[Tensor, Tensor]:
-            keys, values = keys_values.chunk(2, -1)
-            return by_head(queries * keys).sum(-1), values
-
-        def weigh(logits: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-            weights = attention_weight(logits)
-            return weights, (weights[..., None] * by_head(values)).flatten(1)
-
-        own_weights, own_terms = weigh(*attend(queries, own_keys_values))
-        origin_weights, origin_terms = weigh(*attend(queries, origins[:, 2 * width :]))
-        candidate_weights, candidate_terms = weigh(
-            *attend(take(queries, batch.candidate_queries), candidate_keys_values)
+        own_weights = attention_weight(self._logits(queries, own_keys))
+        origin_weights = attention_weight(self._logits(queries, origin_keys))
+        candidate_weights = attention_weight(
+            self._logits(take(queries, batch.candidate_queries), candidate_keys)
         )
-        path_logits, path_values = attend(take(queries, batch.path_queries), take(paths, batch.path_rows))
-        if self.shape.enriched:
-            logit_weights, value_weights = self.feature_weights()
-            of_path, of_pair = take(logit_weights, batch.roles).split([PATH_FEATURES, PAIR_FEATURES], 1)
-            path_logits = path_logits + (
-                batch.path_features[..., None] * take(of_path, batch.path_queries)
-            ).sum(1)
-            path_values = path_values + batch.path_features @ value_weights
-        pair_logits = take(path_logits, batch.pair_paths)
-        if self.shape.enriched:
-            of_pair = take(of_pair, take(batch.path_queries, batch.pair_paths))
-            pair_logits = pair_logits + (batch.pair_features[..., None] * of_pair).sum(1)
-        pair_weights, pair_terms = weigh(pair_logits, take(path_values, batch.pair_paths))
+        pair_weights, pair_values = self._attend_to_paths(queries, paths, batch)
 
-        def total(of_query: Tensor, of_candidate: Tensor, of_pair: Tensor) -> Tensor:
-            return _add_at(
-                take(of_query, batch.candidate_queries) + of_candidate, batch.pair_candidates, of_pair
-            )
+        def add_up(of_queries: Tensor, of_candidates: Tensor, of_pairs: Tensor) -> Tensor:
+            sums = take(of_queries, batch.candidate_queries) + of_candidates
+            return _add_at(sums, batch.pair_candidates, of_pairs)
 
-        totals = total(own_weights + origin_weights, candidate_weights, pair_weights)
-        attended = (
-            by_head(total(own_terms + origin_terms, candidate_terms, pair_terms)) / totals[..., None]
-        ).flatten(1)
+        totals = add_up(own_weights + origin_weights, candidate_weights, pair_weights)
+        sums = add_up(
+            self._weigh(own_weights, own_values) + self._weigh(origin_weights, origin_values),
+            self._weigh(candidate_weights, candidate_values),
+            self._weigh(pair_weights, pair_values),
+        )
         ones = torch.ones_like(batch.pair_features[:, :1])
-        reached = _add_at(torch.zeros_like(totals[:, :1]), batch.pair_candidates, ones).clamp(max=1)
-        scores = self.read_out(
-            batch.roles,
-            states,
-            batch.candidate_queries,
-            candidate_states,
-            batch.candidate_features,
-            attended,
-            totals,
-            reached,
+        pooled = Pooled(
+            roles=batch.roles,
+            query_states=states,
+            candidate_queries=batch.candidate_queries,
+            candidate_states=candidate_states,
+            candidate_features=batch.candidate_features,
+            attended=sums / (totals @ self.fusion.head_columns),
+            totals=totals,
+            reached=_add_at(torch.zeros_like(totals[:, :1]), batch.pair_candidates, ones).clamp(max=1),
         )
-        return Fused(scores, totals, origin_weights, candidate_weights, pair_weights)
+        return Fused(self.read_out(pooled), totals, origin_weights, candidate_weights, pair_weights)
 
-    def read_out(
-        self,
-        roles: Tensor,
-        query_states: Tensor,
-        candidate_queries: Tensor,
-        candidate_states: Tensor,
-        candidate_features: Tensor,
-        attended: Tensor,
-        totals: Tensor,
-        reached: Tensor,
-    ) -> Tensor:
-        """(candidates,) scores, from what the query token attended to."""
-        width = self.shape.width
-        states = take(query_states, candidate_queries)
+    def _logits(self, queries: Tensor, keys: Tensor) -> Tensor:
+        return (queries * keys) @ self.fusion.head_columns.T
+
+    def _weigh(self, weights: Tensor, values: Tensor) -> Tensor:
+        return (weights @ self.fusion.head_columns) * values
+
+    def _attend_to_paths(
+        self, queries: Tensor, paths: Tensor, batch: FusionInputs[Tensor, Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Each pair's weight and value. What only the path decides is worked out once a query."""
+        keys, values = take(paths, batch.path_rows).chunk(2, -1)
+        logits = self._logits(take(queries, batch.path_queries), keys)
         if not self.shape.enriched:
-            scores: Tensor = self.head(self.fusion.finish(states, attended))
+            return attention_weight(take(logits, batch.pair_paths)), take(values, batch.pair_paths)
+        logit_weights, value_weights = self.feature_weights()
+        of_paths, of_pairs = take(logit_weights, batch.roles).split([PATH_FEATURES, PAIR_FEATURES], 1)
+        logits = logits + _apply(batch.path_features, of_paths, batch.path_queries)
+        pair_queries = take(batch.path_queries, batch.pair_paths)
+        logits = take(logits, batch.pair_paths) + _apply(batch.pair_features, of_pairs, pair_queries)
+        return attention_weight(logits), take(values + batch.path_features @ value_weights, batch.pair_paths)
+
+    def read_out(self, pooled: Pooled[Tensor, Tensor]) -> Tensor:
+        """(candidates,) scores, from what the query token attended to."""
+        queries = pooled.candidate_queries
+        states = take(pooled.query_states, queries)
+        if not self.shape.enriched:
+            scores: Tensor = self.head(self.fusion.finish(states, pooled.attended))
             return scores[:, 0]
         # A softmax forgets how much evidence there was; the logarithm of its denominator remembers.
-        amounts = totals.log()
-        gates = self.gates(query_states).split([width, width, self.shape.heads], -1)
-        path_gate, context_gate, amount_gate = (take(1 + gate, candidate_queries) for gate in gates)
-        states = states + candidate_states * context_gate
-        states = states + self.statistics(torch.cat([amounts * 0.25, candidate_features], -1))
-        scores = self.head(self.fusion.finish(states, attended * path_gate))
-        scores = scores + (amounts * amount_gate).mean(-1, keepdim=True)
-        directions, counts = (take(take(part, roles), candidate_queries) for part in self._prior_weights())
-        prior = (directions * candidate_states).sum(-1) + _count_term(
-            counts, *candidate_features.unbind(1)[:2]
+        amounts = pooled.totals.log()
+        gates = (1 + self.gates(pooled.query_states)).split(
+            [self.shape.width, self.shape.width, self.shape.heads], -1
         )
-        return prior + (scores * reached)[:, 0]
+        path_gate, context_gate, amount_gate = (take(gate, queries) for gate in gates)
+        states = states + pooled.candidate_states * context_gate
+        states = states + self.statistics(
+            torch.cat([amounts * float(LOG_SCALE), pooled.candidate_features], -1)
+        )
+        scores = self.head(self.fusion.finish(states, pooled.attended * path_gate))
+        scores = scores + (amounts * amount_gate).mean(-1, keepdim=True)
+        directions, counts = (take(take(part, pooled.roles), queries) for part in self._prior_weights())
+        answers, degrees, *_ = pooled.candidate_features.unbind(1)
+        prior = (directions * pooled.candidate_states).sum(-1) + _count_term(counts, answers, degrees)
+        return prior + (scores * pooled.reached)[:, 0]
 
     def prior(
         self, contexts: Tensor, rows: Tensor, roles: Tensor, answers: Tensor, degrees: Tensor
@@ -203,9 +183,12 @@ class Report(nn.Module):
         return directions @ states.T + _count_term(counts[:, None], answers, degrees)
 
     def _prior_weights(self) -> tuple[Tensor, Tensor]:
-        return self.prior_direction(self.query_norm(self.roles())) * self.shape.x.get(
-            "pscale", 0.3
-        ), self.prior_counts()
+        return self.prior_direction(self.query_norm(self.roles())) * 0.3, self.prior_counts()
+
+
+def _apply(features: Tensor, weights: Tensor, queries: Tensor) -> Tensor:
+    """(n, features) through the (features, heads) weights of each row's query."""
+    return (features[..., None] * take(weights, queries)).sum(1)
 
 
 def _count_term(weights: Tensor, answers: Tensor, degrees: Tensor) -> Tensor:

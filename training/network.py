@@ -35,7 +35,7 @@ def model_inputs(extractor: Extractor, evidence: Evidence) -> ModelInputs:
 
 
 def _tensors(model: Report, *arrays: Ints | Floats) -> list[Tensor]:
-    return [torch.from_numpy(array).to(model.role_embedding.device) for array in arrays]
+    return [torch.from_numpy(array).to(model.roles.own.device) for array in arrays]
 
 
 def run_model(model: Report, inputs: ModelInputs) -> Fused:

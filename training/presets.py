@@ -21,6 +21,10 @@ class Shape:
     dropout: float = 0.0
     # Counts and walk statistics as inputs, the origin's context in the query token, and a prior.
     enriched: bool = True
+    # Rare roles are the ones that overfit. These are their rates; a role with `rare_facts` facts gets half.
+    role_dropout: float = 0.35
+    context_dropout: float = 0.35
+    rare_facts: int = 100
     x: dict = field(default_factory=dict)
 
 
@@ -46,7 +50,7 @@ class Preset:
     weight_decay: float = 0.05
     warm_up: float = 0.03
     averaging: float = 0.99
-    epochs: int = 12
+    epochs: int = 4
     most_steps: int = 20_000
     validations: int = 12
     patience: int = 4

@@ -273,7 +273,7 @@ def extract(graph: Adjacency, contents: Ints, search: Search, queries: Queries) 
                 graph, search, entity, role ^ 1, known
             )
             features[candidates, 2], features[candidates, 3] = origin_answers, origin_degree
-            # The model only ever learned from candidates that lacked the fact, so show a known one without it.
+            # The model learned from candidates that lacked the fact, so show a known one without it.
             row, without = len(queries.origins) + candidates, role ^ 1 if known else -1
             content = content_key(graph, search, entity, without) if known else contents[entity]
             out.contexts[row, ENTITY], out.contexts[row, CLASS] = entity, candidate_class

@@ -3,8 +3,10 @@
 import csv
 import io
 import os
+import re
 from collections.abc import Iterator
 from itertools import chain, islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +46,7 @@ def read_rows(path: FilePath) -> Iterator[Rows]:
     opening = list(islice(lines, 100))
     if any("\0" in line for line in opening):
         raise InputError(f"{path} is not UTF-8 text (it holds NUL bytes); save it as UTF-8")
-    separator = _separator(opening, is_csv=".csv" in os.path.basename(path).lower())  # noqa: PTH119
+    separator = _separator(opening, is_csv=".csv" in Path(path).name.lower())
     lines = chain(opening, lines)
     blocks = _split_quoted(lines, separator, path) if separator in ",;" else _split_literal(lines, separator)
     for cells, numbers in blocks:
@@ -60,14 +62,13 @@ def read_rows(path: FilePath) -> Iterator[Rows]:
 
 
 def _separator(lines: list[str], is_csv: bool) -> str:
-    """The first separator that gives most rows three cells; failing that, two."""
-    lines = [line for line in lines if line.strip()]
-    for separators, cells in (("\t", 2), (",;", 3), (",;" if is_csv else " ", 3), (",; ", 2)):
-        for separator in separators:
-            split = csv.reader(line[:10_000] for line in lines) if separator == "," else None
-            rows = split or (line.split(separator) for line in lines)
-            if 2 * sum(len(row) >= cells for row in rows) >= max(len(lines), 1):
-                return separator
+    """The first of these that splits half of the lines into enough cells."""
+    unquoted = [re.sub(r'"[^"]*"', "_", line).rstrip("\n") for line in lines if line.strip()]
+    trials = [("\t", 2), (",", 3), (";", 3), *([] if is_csv else [(" ", 3)]), (",", 2), (";", 2), (" ", 2)]
+    for separator, cells in trials:
+        seen = lines if separator == "\t" else unquoted
+        if 2 * sum(line.count(separator) + 1 >= cells for line in seen) >= len(unquoted):
+            return separator
     return "\t"
 
 

@@ -1,6 +1,7 @@
 """A set of facts, numbered so that nothing depends on the order of the rows that it came from."""
 
 import logging
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -91,6 +92,11 @@ def _read_table(path: FilePath) -> pa.Table:
 
 def _first_row_stands_alone(table: pa.Table) -> bool:
     rest = table.slice(1)
-    return len(rest) > 1 and not any(
-        pc.index(column, first[0]).as_py() >= 0 for first in table.columns for column in rest.columns
+    wordlike = all(re.fullmatch(r"[\w :]+", column[0].as_py()) for column in table.columns)
+    return (
+        wordlike
+        and len(rest) > 1
+        and not any(
+            pc.index(column, first[0]).as_py() >= 0 for first in table.columns for column in rest.columns
+        )
     )

@@ -45,7 +45,8 @@ def _score_of(standing: int) -> np.float32:
 def _replace_worst(heap: Ints, size: int, standing: int) -> None:
     """Put `standing` in place of the root of a heap that has its worst on top."""
     place = 0
-    while (child := 2 * place + 1) < size:
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
         child += child + 1 < size and heap[child + 1] > heap[child]
         if heap[child] <= standing:
             break

@@ -31,6 +31,19 @@ class FusionInputs(NamedTuple, Generic[Index, Real]):
     pair_features: Real
 
 
+class Pooled(NamedTuple, Generic[Index, Real]):
+    """What the query token attended to. The fields name the inputs of readout.onnx."""
+
+    roles: Index  # (queries,)
+    query_states: Real  # (queries, width)
+    candidate_queries: Index  # (candidates,)
+    candidate_states: Real  # (candidates, width)
+    candidate_features: Real
+    attended: Real  # (candidates, width) the weighted mean of values
+    totals: Real  # (candidates, heads) the sum of weights
+    reached: Real  # (candidates, 1) 1 if it has a path, or 0
+
+
 def fusion_inputs(evidence: Evidence, path_rows: Ints, context_rows: Ints) -> FusionInputs[Ints, Floats]:
     return FusionInputs(
         roles=evidence.roles,

@@ -12,7 +12,7 @@ from tailrank.engine.extract.evidence import Evidence
 from tailrank.engine.extract.extractor import Extractor, open_queries
 from tailrank.engine.extract.tokens import TAIL_CLASS
 from tailrank.engine.ranking.scorer import CPU_CHUNK_WORK
-from tailrank.engine.runtime.layout import fusion_inputs
+from tailrank.engine.runtime.layout import Pooled, fusion_inputs
 from tailrank.engine.runtime.pooling import RoleWeights, pooling_kernel
 from tailrank.engine.runtime.sessions import Device, DeviceArray, Session, gpu_wheel_installed
 from tailrank.engine.runtime.tables import VectorTable
@@ -108,21 +108,12 @@ class KernelNetwork(OnnxNetwork):
     def fuse(self, evidence: Evidence) -> Floats:
         paths, path_rows = self._path_rows(evidence.path_codes)
         contexts, context_rows = self._context_rows(evidence.contexts, evidence.context_keys)
-        query_states, candidate_states, attended, totals, reached = self._pool(
+        query_states, states, attended, totals, reached = self._pool(
             self._roles, paths.host, contexts.host, path_rows, context_rows, evidence
         )
-        return self._read_out.run(
-            {
-                "roles": evidence.roles,
-                "query_states": query_states,
-                "candidate_queries": evidence.candidate_queries,
-                "candidate_states": candidate_states,
-                "candidate_features": evidence.candidate_features,
-                "attended": attended,
-                "totals": totals,
-                "reached": reached,
-            }
-        )[0]
+        queries, features = evidence.candidate_queries, evidence.candidate_features
+        pooled = Pooled(evidence.roles, query_states, queries, states, features, attended, totals, reached)
+        return self._read_out.run(pooled._asdict())[0]
 
 
 def open_network(

@@ -20,7 +20,7 @@ class RoleWeights(NamedTuple):
     feature_values: Floats  # (path features, width)
 
 
-Pooled = tuple[Floats, Floats, Floats, Floats, Floats]
+Sums = tuple[Floats, Floats, Floats, Floats, Floats]
 
 
 @vector_kernel
@@ -40,7 +40,7 @@ def _exponentiate(values: Floats) -> None:
 @cache
 def pooling_kernel(
     width: int, heads: int, enriched: bool
-) -> Callable[[RoleWeights, Floats, Floats, Ints, Ints, Evidence], Pooled]:
+) -> Callable[[RoleWeights, Floats, Floats, Ints, Ints, Evidence], Sums]:
     """The kernel for one shape of model. With constant sizes its inner loops unroll."""
     head_width = width // heads
     key, value, row_width = KEY * width, VALUE * width, 4 * width
@@ -53,7 +53,7 @@ def pooling_kernel(
         path_rows: Ints,
         context_rows: Ints,
         evidence: Evidence,
-    ) -> Pooled:
+    ) -> Sums:
         """The inputs of readout.onnx: query states, candidate states, attended, totals and reached."""
         first_path, first_candidate, first_pair = (
             evidence.first_path,

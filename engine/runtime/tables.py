@@ -15,7 +15,7 @@ _INDEX_BYTES_A_ROW = 8 + 4 * 4
 
 @kernel
 def _claim(slots: SmallInts, stored: Ints, count: int, keys: Ints, rows: Ints, new: Ints) -> int:
-    """Find each key's row, giving new keys the next rows. Returns how many were new, or -1 if they overflow."""
+    """Find each key's row; new keys get the next ones. Returns how many were new, or -1 on overflow."""
     added = 0
     for place in range(len(keys)):
         rows[place] = intern(slots, len(slots) - 1, stored, count + added, keys[place])

@@ -127,7 +127,7 @@ class Server:
             self.address = f"{host}:{self._server.add_insecure_port(f'{host}:{port}')}"
         except RuntimeError:
             raise SetupError(
-                f"cannot listen on {host}:{port}: the port is in use, or that is not an address of this machine"
+                f"cannot listen on {host}:{port}: the port is in use, or the address is not this machine's"
             ) from None
         self._server.start()
 

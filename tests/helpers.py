@@ -1,0 +1,39 @@
+import numpy as np
+import pyarrow as pa
+
+from tailrank.engine.graph.facts import Facts
+
+TOLERANCE = 1e-4
+
+
+def facts_of(rows):
+    return Facts.from_table(pa.table(list(map(list, zip(*rows, strict=True))), ["head", "relation", "tail"]))
+
+
+def rows_of(facts):
+    entities, relations = facts.entities.texts, facts.relations.texts
+    return {(entities[head], relations[relation], entities[tail]) for head, relation, tail in facts.triples}
+
+
+def write_rows(path, rows):
+    path.write_text("".join("\t".join(row) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def random_rows(seed, entities, relations, count):
+    triples = np.random.default_rng(seed).integers(0, (entities, relations, entities), (count, 3))
+    return sorted(
+        {(f"e{head}", f"r{relation}", f"e{tail}") for head, relation, tail in triples if head != tail}
+    )
+
+
+def scores_of(ranking):
+    return {candidate.entity: candidate.score for candidate in ranking.candidates}
+
+
+def assert_same_ranking(found, expected):
+    """The same scores, in which only entities within the tolerance have swapped."""
+    by_entity = scores_of(expected)
+    np.testing.assert_allclose(list(scores_of(found).values()), list(by_entity.values()), atol=TOLERANCE)
+    for entity, score in scores_of(found).items():
+        assert abs(by_entity.get(entity, expected.candidates[-1].score) - score) <= TOLERANCE

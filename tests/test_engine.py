@@ -1,0 +1,170 @@
+"""What must not change a score, and the limits that the engine keeps."""
+
+import json
+import random
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import TOLERANCE, assert_same_ranking, facts_of, write_rows
+
+from tailrank.engine import InputError, ModelError, Ranker, SetupError
+from tailrank.engine.ranking import ranker as ranker_module
+from tailrank.engine.runtime import network, sessions
+
+
+@pytest.fixture(scope="module")
+def queries(hidden):
+    return [
+        row for head, relation, tail in hidden for row in ((head, relation, None), (None, relation, tail))
+    ]
+
+
+def assert_same_answers(other, ranker, queries, top_k=10):
+    for found, expected in zip(
+        other.rank_batch(queries, top_k), ranker.rank_batch(queries, top_k), strict=True
+    ):
+        assert_same_ranking(found, expected)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"threads": 3}, {"warm": False}, {"fusion": "onnx"}, {"cache_mb": 0.01}, {"device": "cuda"}],
+    ids=str,
+)
+def test_settings_change_no_score(model, graph, ranker, queries, settings):
+    try:
+        other = Ranker.load(model, graph, **{"device": "cpu", **settings})
+    except SetupError as error:
+        pytest.skip(f"needs a GPU: {error}")
+    with other:
+        assert_same_answers(other, ranker, queries)
+
+
+def test_only_the_set_of_facts_matters(model, graph_rows, ranker, queries, tmp_path):
+    rows = random.Random(0).sample(graph_rows * 2, 2 * len(graph_rows))
+    assert_same_answers(Ranker.load(model, write_rows(tmp_path / "shuffled.tsv", rows)), ranker, queries)
+
+
+def test_facts_elsewhere_in_the_graph_change_no_score(model, graph_rows, ranker, hidden):
+    far = [(f"far {head}", relation, f"far {tail}") for head, relation, tail in graph_rows]
+    larger = Ranker.load(model, facts_of(graph_rows + far))
+    np.testing.assert_allclose(larger.score(hidden, "both"), ranker.score(hidden, "both"), atol=TOLERANCE)
+
+
+def test_a_shortlist_that_runs_out_falls_back_to_a_scan(model, graph, ranker, queries, monkeypatch):
+    monkeypatch.setattr(ranker_module, "_SHORTLIST_DEPTH", 2)
+    shallow = Ranker.load(model, graph)
+    for top_k in (3, 1000):
+        assert_same_answers(shallow, ranker, [*queries[:30], ("Hermit", "works_at", None)], top_k)
+
+
+@pytest.mark.parametrize("fusion", ["auto", "onnx"])
+def test_small_tables_stay_in_bounds_under_many_threads(model, graph, ranker, hidden, fusion):
+    small = Ranker.load(model, graph, "cpu", cache_mb=0.4, fusion=fusion)
+    table, width = small.network.paths, small.manifest.shape["width"]
+
+    def ask(fact):
+        return small.rank_tails(*fact[:2]), len(table)
+
+    with ThreadPoolExecutor(4) as pool:
+        rankings, sizes = zip(*pool.map(ask, hidden * 3), strict=True)
+    assert 0 < max(sizes) * 2 * width * 4 <= 0.2 * 2**20 < len(ranker.network.paths) * 2 * width * 4
+    for fact, ranking in zip(hidden * 3, rankings, strict=True):
+        assert_same_ranking(ranking, ranker.rank_tails(*fact[:2]))
+
+
+def test_an_interrupt_while_encoding_leaves_no_bad_rows(model, graph, ranker, hidden, monkeypatch):
+    cold = Ranker.load(model, graph, "cpu", warm=False)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(sessions.Session, "run_into", interrupt)
+        cold.rank_tails(*hidden[0][:2])
+    assert_same_ranking(cold.rank_tails(*hidden[0][:2]), ranker.rank_tails(*hidden[0][:2]))
+
+
+def test_known_facts_score_like_true_ones(ranker, graph_rows):
+    facts = [fact for fact in graph_rows if fact[1] == "works_at"][:-1]
+    firms = sorted({tail for *_, tail in facts})
+    wrong = [(head, relation, firms[firms.index(tail) - 1]) for head, relation, tail in facts]
+    assert np.mean(ranker.score(facts) > ranker.score(wrong)) > 0.9
+
+
+def test_the_budget_is_reported_when_it_cuts(ranker, hidden):
+    assert ranker.rank_tails(*hidden[0][:2]).budget_cut
+
+
+def test_unknown_relations_are_reported(model, graph, caplog):
+    Ranker.load(model, graph, warm=False)
+    assert "1 of " in caplog.text
+    assert "'whittles'" in caplog.text
+    with pytest.raises(InputError, match="none of the graph's relations"):
+        Ranker.load(model, facts_of([("a", "whittles", "b")]))
+
+
+def test_cuda_never_falls_back_in_silence(model, graph, monkeypatch, caplog):
+    if sessions.gpu_wheel_installed():
+        pytest.skip("needs the CPU build of onnxruntime")
+    with pytest.raises(SetupError, match="gpu"):
+        Ranker.load(model, graph, "cuda")
+    assert Ranker.load(model, graph, "auto", warm=False).describe().device == "cpu"
+
+    # The GPU build on a machine without a GPU lists CUDA, and then gives sessions on the CPU.
+    monkeypatch.setattr(
+        sessions.onnxruntime(),
+        "get_available_providers",
+        lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"],
+    )
+    with pytest.raises(SetupError, match="CUDA did not start"):
+        Ranker.load(model, graph, "cuda")
+    assert isinstance(Ranker.load(model, graph, "auto", warm=False).network, network.KernelNetwork)
+    assert "Using the CPU" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("device", "tpu"), ("threads", 0), ("cache_mb", 0), ("fusion", "x")]
+)
+def test_bad_settings_are_named(model, graph, name, value):
+    with pytest.raises(InputError, match=name):
+        Ranker.load(model, graph, **{name: value})
+
+
+def _edit_manifest(**fields):
+    def edit(folder):
+        path = folder / "manifest.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: (folder / "manifest.json").unlink(), "not a model folder"),
+        (lambda folder: (folder / "manifest.json").write_text("{"), "manifest.json is damaged"),
+        (lambda folder: (folder / "fusion.onnx").write_bytes(b"\x08"), "fusion.onnx is damaged"),
+        (lambda folder: (folder / "paths.onnx").unlink(), "cannot read .*paths.onnx"),
+        (_edit_manifest(format_version=99), "format 99.*upgrade"),
+        (_edit_manifest(relations=["works_at"]), "manifest.json is damaged"),
+        (_edit_manifest(shape={"width": 512, "heads": 4, "enriched": True}), "manifest.json is damaged"),
+    ],
+)
+def test_a_damaged_model_is_refused(model, graph, tmp_path, damage, message):
+    damage(shutil.copytree(model, tmp_path / "model"))
+    with pytest.raises(ModelError, match=message):
+        Ranker.load(tmp_path / "model", graph)
+
+
+def test_the_engine_and_the_commands_never_import_torch(model, graph):
+    script = (
+        "import sys, tailrank.cli.main, tailrank.engine.service.server; from tailrank.engine import *;"
+        "Ranker.load(*sys.argv[1:]).rank_tails('Hermit', 'works_at', explain=True);"
+        "print({'torch', 'onnx', 'safetensors'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, model, graph], text=True) == "set()\n"

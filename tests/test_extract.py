@@ -1,0 +1,209 @@
+"""The kernels against slow, obvious twins."""
+
+import random
+from collections import Counter, defaultdict
+
+import networkx as nx
+import numpy as np
+import pytest
+from helpers import facts_of
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tailrank.engine.extract.evidence import LOG_SCALE
+from tailrank.engine.extract.extractor import Extractor, listed_queries, open_queries
+from tailrank.engine.extract.search import COUNT_LEVELS, Search
+from tailrank.engine.extract.tokens import FIRST_ROLE_TOKEN, TAIL_CLASS
+from tailrank.engine.graph.adjacency import both_directions, build_adjacency, has_edges, triples_of
+
+ROLES = 6
+
+# Few names give parallel edges, cycles, self-loops and duplicates; favouring e0 gives a hub.
+entities = st.one_of(st.just(0), st.integers(0, 11)).map("e{}".format)
+graphs = st.lists(st.tuples(entities, st.sampled_from("abc"), entities), min_size=1, max_size=30)
+roles = st.integers(0, ROLES - 1)
+
+
+def extractor_of(rows, **settings):
+    facts = facts_of(rows)
+    search = Search(ROLES, hops=4, budget=200_000, max_paths=10_000, simple=False, levels=COUNT_LEVELS)
+    return facts, Extractor(build_adjacency(facts.triples, facts.keys), search._replace(**settings))
+
+
+def roles_in(code):
+    return (*roles_in(code // (ROLES + 1)), code % (ROLES + 1) - 1) if code else ()
+
+
+def pairs_of(extractor, origin, role):
+    """(entity, path) -> the pair's features, with every entity listed."""
+    everyone = np.arange(extractor.entity_count)
+    evidence = extractor.evidence(listed_queries(np.array([origin]), np.array([role]), [everyone]))
+    ends = np.repeat(evidence.entities, np.diff(evidence.first_pair)).tolist()
+    paths = map(roles_in, evidence.path_codes[evidence.pair_paths].tolist())
+    pairs = dict(zip(zip(ends, paths, strict=True), evidence.pair_features, strict=True))
+    assert len(pairs) == len(ends)
+    return pairs, evidence
+
+
+def edges_of(facts):
+    edges = defaultdict(lambda: defaultdict(set))
+    for origin, role, end in both_directions(facts.triples).tolist():
+        edges[origin][role].add(end)
+    return edges
+
+
+def slow_walks(facts, origin, hops):
+    """(entity, path) -> walks, mass and flow, when no walk returns to the origin or its only predecessor."""
+    edges = edges_of(facts)
+    found = frontier = {(origin, ()): np.ones(3)}
+    came_from = {}
+    for _ in range(hops):
+        reached, sources = defaultdict(lambda: np.zeros(3)), defaultdict(set)
+        for (entity, path), amounts in frontier.items():
+            previous = came_from.get((entity, path), set())
+            for role, ends in edges[entity].items():
+                for end in ends - {origin, entity} - (previous if len(previous) == 1 else set()):
+                    reached[end, (*path, role)] += amounts / (1, len(edges[entity]) * len(ends), len(ends))
+                    sources[end, (*path, role)].add(entity)
+        found, frontier, came_from = found | reached, reached, sources
+    return found
+
+
+@given(graphs, roles)
+def test_paper_paths_are_the_simple_paths_of_networkx(rows, role):
+    facts, extractor = extractor_of(rows, simple=True)
+    network = nx.MultiDiGraph()
+    network.add_edges_from(
+        (origin, end, role, {}) for origin, role, end in both_directions(facts.triples).tolist()
+    )
+    origin = facts.entities.numbers[rows[0][0]]
+    expected = {(origin, ())}
+    for end in set(network) - {origin}:
+        for edges in nx.all_simple_edge_paths(network, origin, end, cutoff=4):
+            path = tuple(key for *_, key in edges)
+            # A fact is not its own evidence, and the paper reads every path from the fact's head.
+            if path != (role,):
+                expected.add((end, tuple(step ^ 1 for step in reversed(path)) if role & 1 else path))
+    pairs, evidence = pairs_of(extractor, origin, role)
+    assert set(pairs) == expected
+    assert evidence.roles[0] == role & ~1
+    assert not evidence.cut[0]
+
+
+@given(graphs, roles, st.integers(0, 4))
+def test_merged_walks_match_their_twin(rows, role, hops):
+    facts, extractor = extractor_of(rows, hops=hops)
+    origin = facts.entities.numbers[rows[0][0]]
+    expected = {
+        pair: amounts for pair, amounts in slow_walks(facts, origin, hops).items() if pair[1] != (role,)
+    }
+    pairs, evidence = pairs_of(extractor, origin, role)
+    assert set(pairs) == set(expected)
+    for pair, features in pairs.items():
+        mantissa, exponent = np.frexp(expected[pair])
+        np.testing.assert_allclose(features / LOG_SCALE, exponent + 2 * mantissa - 2, atol=1e-4)
+
+    known = edges_of(facts)[origin][role]
+    assert set(evidence.entities[evidence.known]) == known
+    for code, features in zip(evidence.path_codes.tolist(), evidence.path_features, strict=True):
+        ends = {end for end, path in expected if path == roles_in(code)}
+        assert features[2] == pytest.approx(len(ends & known) / len(ends))
+
+
+@given(graphs, st.integers(1, 40), st.booleans())
+def test_a_budget_bounds_the_work_and_finds_only_real_paths(rows, budget, simple):
+    facts, extractor = extractor_of(rows, budget=budget, simple=simple)
+    origin = facts.entities.numbers[rows[0][0]]
+    pairs, evidence = pairs_of(extractor, origin, 0)
+    every_pair, _ = pairs_of(extractor_of(rows, simple=simple)[1], origin, 0)
+    assert len(pairs) <= budget + 1
+    assert set(pairs) <= set(every_pair)
+    assert evidence.cut[0] or set(pairs) == set(every_pair)
+
+
+@given(graphs, roles, st.integers(1, 40), st.booleans())
+def test_row_order_and_duplicates_change_nothing(rows, role, budget, simple):
+    results = []
+    for version in (rows, random.Random(0).sample(rows * 2, 2 * len(rows))):
+        facts, extractor = extractor_of(version, budget=budget, simple=simple, max_paths=3)
+        origins = np.arange(len(facts.entities))
+        results.append(extractor.evidence(open_queries(origins, np.full(len(origins), role))))
+    for first, second in zip(*results, strict=True):
+        np.testing.assert_array_equal(first, second)
+
+
+def test_a_hub_is_sampled_and_its_rare_roles_are_kept():
+    rows = [("hub", "a", f"leaf{leaf}") for leaf in range(5000)] + [
+        ("hub", "b", "rare"),
+        ("rare", "c", "far"),
+    ]
+    facts, extractor = extractor_of(rows, budget=100)
+    pairs, evidence = pairs_of(extractor, facts.entities.numbers["hub"], 4)
+    reached = {facts.entities.texts[end] for end, _ in pairs}
+    assert evidence.cut[0]
+    assert {"rare", "far"} < reached
+    assert 20 < len(reached) <= 101
+
+
+def test_a_candidate_keeps_a_fixed_sample_of_its_paths():
+    rows = [(head, relation, tail) for head, tail in ("xy", "yz", "yw") for relation in "abc"]
+    facts, extractor = extractor_of(rows, simple=True, max_paths=4)
+    x, z = facts.entities.find("xz")
+    among_all = {path for end, path in pairs_of(extractor, x, 0)[0] if end == z}
+    alone = extractor.evidence(listed_queries(np.array([x]), np.array([0]), [np.array([z])]))
+    assert len(among_all) == 4
+    assert set(map(roles_in, alone.path_codes.tolist())) == among_all
+
+
+def context_of(extractor, context):
+    class_token, *tokens = next(extractor.context_tokens(context[None]))[0].tolist()
+    return class_token, {divmod(token - FIRST_ROLE_TOKEN, ROLES) for token in tokens if token}
+
+
+@given(graphs, roles, st.sampled_from([0, 1, COUNT_LEVELS]))
+def test_contexts_are_the_roles_around_an_entity_without_the_fact_asked(rows, role, levels):
+    facts, extractor = extractor_of(rows, levels=levels)
+    edges = edges_of(facts)
+    origin = facts.entities.numbers[rows[0][0]]
+    _, evidence = pairs_of(extractor, origin, role)
+    keys = {}
+    for entity, context, key in zip(
+        evidence.entities, evidence.contexts[1:], evidence.context_keys[1:], strict=True
+    ):
+        counts = Counter({each: len(ends) for each, ends in edges[entity].items()})
+        counts -= Counter({role ^ 1: entity in edges[origin].get(role, ())})
+        steps = {each: count - 1 if count < 4 else count.bit_length() for each, count in counts.items()}
+        expected = {(min(step, levels - 1), each) for each, step in steps.items() if levels}
+        assert context_of(extractor, context) == (TAIL_CLASS, expected)
+        assert keys.setdefault(frozenset(expected), key) == key
+    assert len(set(keys.values())) == len(keys)
+
+
+@given(graphs)
+def test_the_scan_describes_candidates_as_a_query_does(rows):
+    facts, extractor = extractor_of(rows)
+    answers, degrees = extractor.candidate_features(np.arange(len(facts.entities)), np.arange(ROLES))
+    for role in range(ROLES):
+        _, evidence = pairs_of(extractor, 0, role)
+        new = ~evidence.known
+        np.testing.assert_array_equal(
+            evidence.candidate_features[new, :2].T, [answers[role, new], degrees[new]]
+        )
+
+
+def test_path_tokens_carry_role_place_and_turning_back():
+    _, extractor = extractor_of([("x", "a", "y")])
+    code = ((2 + 1) * 7 + (3 + 1)) * 7 + (0 + 1)
+    tokens = next(extractor.path_tokens(np.array([code, 0])))
+    variants_and_roles = [divmod(token - FIRST_ROLE_TOKEN, ROLES) for token in tokens[0, 1:4].tolist()]
+    assert variants_and_roles == [(0, 2), (3, 3), (4, 0)]
+    assert tokens[1].tolist() == [1, 0, 0, 0, 0]
+
+
+@given(graphs)
+def test_adjacency_holds_exactly_the_facts(rows):
+    facts, extractor = extractor_of([*rows, *(("e0", "a", f"leaf{leaf}") for leaf in range(0, 40))])
+    np.testing.assert_array_equal(triples_of(extractor.graph), facts.triples)
+    every_edge = np.argwhere(np.ones((len(facts.entities), ROLES, len(facts.entities)))).copy()
+    found = every_edge[has_edges(extractor.graph, every_edge)]
+    assert set(map(tuple, found.tolist())) == set(map(tuple, both_directions(facts.triples).tolist()))

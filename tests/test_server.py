@@ -1,0 +1,88 @@
+"""The server as other languages see it. tests/test_behaviour.py covers it through `Client`."""
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+from helpers import assert_same_ranking
+
+from tailrank.engine import Client, ServerError, SetupError
+from tailrank.engine.service.server import Server
+from tailrank.proto import ranking_pb2 as pb
+from tailrank.proto import ranking_pb2_grpc
+
+
+@pytest.fixture(scope="module")
+def server(ranker):
+    with Server(ranker, port=0) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def channel(server):
+    with grpc.insecure_channel(server.address) as channel:
+        yield channel
+
+
+@pytest.fixture(scope="module")
+def stub(channel):
+    return ranking_pb2_grpc.RankingStub(channel)
+
+
+def test_unset_fields_mean_the_top_ten(server, stub, ranker, hidden):
+    head, relation, _ = hidden[0]
+    assert server.address.startswith("127.0.0.1:")
+    assert_same_ranking(
+        stub.RankTails(pb.RankTailsRequest(head=head, relation=relation)), ranker.rank_tails(head, relation)
+    )
+
+
+def test_health_and_reflection(channel):
+    for service in ("", "tailrank.v1.Ranking"):
+        response = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(service=service))
+        assert response.status == health_pb2.HealthCheckResponse.SERVING
+    described = ProtoReflectionDescriptorDatabase(channel).FindFileContainingSymbol("tailrank.v1.Ranking")
+    methods = [method.name for method in described.service[0].method]
+    assert methods == ["RankTails", "RankHeads", "RankBatch", "ScoreFacts", "Describe"]
+
+
+@pytest.mark.parametrize(
+    ("method", "message", "code", "details"),
+    [
+        ("RankTails", pb.RankTailsRequest(head="Nobody", relation="works_at"), "NOT_FOUND", "'Nobody'"),
+        ("RankTails", pb.RankTailsRequest(head="x" * 10**6, relation="works_at"), "NOT_FOUND", "'xxx"),
+        ("RankHeads", pb.RankHeadsRequest(relation="works_at"), "INVALID_ARGUMENT", "tail is empty"),
+        ("RankBatch", pb.RankBatchRequest(queries=[{"relation": "pays"}]), "INVALID_ARGUMENT", "queries[0]"),
+        ("RankBatch", pb.RankBatchRequest(queries=[{}] * 100_000, top_k=1000), "INVALID_ARGUMENT", "top_k"),
+        ("ScoreFacts", pb.ScoreFactsRequest(direction=9), "INVALID_ARGUMENT", "direction"),
+    ],
+    ids=range(6),
+)
+def test_status_codes(stub, method, message, code, details):
+    with pytest.raises(grpc.RpcError) as failure:
+        getattr(stub, method)(message)
+    assert failure.value.code().name == code
+    assert details in failure.value.details()
+
+
+def test_an_internal_error_stays_in_the_log(server, ranker, monkeypatch, caplog):
+    def fail(*_):
+        raise RuntimeError("secret")
+
+    monkeypatch.setattr(ranker, "rank_tails", fail)
+    with Client(server.address) as client, pytest.raises(ServerError, match="INTERNAL") as failure:
+        client.rank_tails("Hermit", "works_at")
+    assert "secret" not in str(failure.value)
+    assert "secret" in caplog.text
+
+
+def test_a_port_is_never_shared(server, ranker):
+    with pytest.raises(SetupError, match="port is in use"):
+        Server(ranker, port=int(server.address.rpartition(":")[2]))
+
+
+def test_a_stopped_server_is_a_clear_error(ranker):
+    with Server(ranker, port=0) as server:
+        client = Client(server.address)
+    with client, pytest.raises(ServerError, match=f"{server.address}: UNAVAILABLE"):
+        client.describe()

@@ -1,0 +1,160 @@
+import threading
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from helpers import facts_of, random_rows, rows_of, write_rows
+
+from tailrank.engine import InputError, Ranker
+from tailrank.engine.evaluation import evaluate
+from tailrank.engine.extract.extractor import Extractor, open_queries
+from tailrank.engine.graph.adjacency import both_directions, build_adjacency, has_edges, known_answers
+from tailrank.export.folder import save_model
+from tailrank.training import validation
+from tailrank.training.examples import Examples
+from tailrank.training.loop import train
+from tailrank.training.presets import PRESETS, choose_preset, plan_search
+from tailrank.training.rivals import sample_rivals
+
+SHORT = replace(PRESETS["default"], most_steps=6, batch=16, validations=2)
+
+
+def examples_of(facts, preset):
+    search = plan_search(preset, build_adjacency(facts.triples, facts.keys), len(facts.relations))
+    return Examples(facts.triples, facts.keys, np.zeros(len(facts.relations), bool), search, preset, seed=0)
+
+
+def weights_of(trained):
+    return torch.cat([tensor.flatten() for tensor in trained.model.state_dict().values()])
+
+
+def test_it_predicts_facts_of_entities_that_it_never_saw(ranker, hidden, tmp_path):
+    assert evaluate(ranker, [write_rows(tmp_path / "hidden.tsv", hidden)]).summary()["mrr"] > 0.6
+
+
+def test_random_facts_teach_nothing(tmp_path):
+    facts = facts_of(random_rows(0, entities=200, relations=4, count=1200))
+    trained = train(facts, replace(PRESETS["default"], most_steps=150, validations=1), device="cpu")
+    save_model(trained, facts, "default", tmp_path / "model")
+    held_out = set(random_rows(1, entities=200, relations=4, count=600)) - rows_of(facts)
+    result = evaluate(
+        Ranker.load(tmp_path / "model", facts), [write_rows(tmp_path / "held_out.tsv", held_out)]
+    )
+    chance = np.mean(1 / np.arange(1, 199))
+    assert result.summary()["mrr"] == pytest.approx(chance, abs=0.012)
+    assert result.ranks.mean() == pytest.approx(99, abs=8)
+    assert trained.mrr < 2 * chance
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_a_hidden_fact_leaves_no_trace(preset):
+    facts = facts_of(random_rows(0, entities=30, relations=3, count=200))
+    examples = examples_of(facts, PRESETS[preset])
+    asked = set()
+    for extractor, edges in examples.rounds():
+        hidden = {(origin, role // 2, end) for origin, role, end in edges.tolist() if role % 2 == 0}
+        assert len(edges) == 2 * len(hidden)
+        never_had = np.array([fact for fact in facts.triples.tolist() if tuple(fact) not in hidden])
+        expected = Extractor(build_adjacency(never_had, facts.keys), extractor.search)
+        queries = open_queries(*edges[:4, :2].T.copy())
+        for found, wanted in zip(extractor.evidence(queries), expected.evidence(queries), strict=True):
+            np.testing.assert_array_equal(found, wanted)
+        assert not has_edges(extractor.graph, edges).any()
+        assert not asked & hidden
+        asked |= hidden
+        if len(asked) == len(facts.triples):
+            break
+
+
+def test_rivals_are_false_and_their_weights_estimate_all_false_answers():
+    facts = facts_of(random_rows(0, entities=300, relations=2, count=600))
+    examples = examples_of(facts, SHORT)
+    extractor, edges = next(examples.rounds())
+    edges = np.repeat(edges[:1], 2000, axis=0)
+    origins, roles, answers = edges.T.copy()
+    reached = extractor.evidence(open_queries(origins, roles))
+    assert 10 < len(reached.entities) / 2000 < len(facts.entities) - 10
+    draws = np.random.default_rng(0).random((2000, 8), np.float32)
+    first, entities, weights = sample_rivals(
+        examples.truth, examples.popular, examples.reflexive, edges, reached, 8, draws, 0
+    )
+    assert (entities[first[:-1]] == answers).all()
+    rivals, weights = np.delete(entities, first[:-1]), np.delete(weights, first[:-1])
+    true = {origins[0], *known_answers(examples.truth, origins[:1], roles[:1])[1]}
+    assert not true & set(rivals)
+    assert weights.sum() / 2000 == pytest.approx(len(facts.entities) - len(true), rel=0.03)
+
+
+def test_the_paper_leaves_out_facts_without_a_path():
+    facts = facts_of(random_rows(0, entities=300, relations=2, count=500))
+    counted = []
+    for batch in islice(examples_of(facts, PRESETS["paper"]).batches(), 5):
+        has_path = np.isin(batch.answers, batch.inputs.fusion.pair_candidates)
+        np.testing.assert_array_equal(batch.weights.reshape(-1, 2).T, [has_path, has_path])
+        counted += has_path.tolist()
+    assert set(counted) == {False, True}
+
+
+def test_a_seed_repeats_whatever_the_row_order(training_facts):
+    shuffled = facts_of(sorted(rows_of(training_facts), reverse=True))
+    first, again, other = (
+        weights_of(train(facts, SHORT, seed=seed))
+        for facts, seed in ((training_facts, 1), (shuffled, 1), (shuffled, 2))
+    )
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+def test_the_best_model_is_kept_when_stopped(training_facts, monkeypatch):
+    seen, stop = [], threading.Event()
+
+    def scripted(self, model):
+        seen.append(model.roles.own.clone())
+        return [0.2, 0.5, 0.3, 0.1][len(seen) - 1]
+
+    monkeypatch.setattr(validation.Validation, "mrr", scripted)
+    preset = replace(SHORT, most_steps=20, validations=10)
+    trained = train(
+        training_facts, preset, device="cpu", stop=stop, report=lambda now: now.step == 6 and stop.set()
+    )
+    assert (trained.ended, trained.steps, trained.mrr) == ("interrupted", 7, 0.5)
+    assert torch.equal(trained.model.roles.own, seen[1])
+    assert not torch.equal(seen[1], seen[3])
+
+
+def test_the_time_limit_ends_training(training_facts):
+    trained = train(training_facts, SHORT, max_seconds=1e-9)
+    assert (trained.ended, trained.steps) == ("time limit", 1)
+
+
+@pytest.mark.parametrize(
+    ("preset", "paths", "context"), [("default", False, True), ("default", True, False), ("fast", True, True)]
+)
+def test_ablations_and_fast_train(training_facts, preset, paths, context):
+    trained = train(
+        training_facts, replace(choose_preset(preset, paths, context), most_steps=2, validations=1)
+    )
+    assert (trained.search.hops > 0, trained.search.levels > 0) == (paths, context)
+    assert 0 < trained.mrr <= 1
+
+
+def test_validation_facts_are_never_trained_on(training_facts, caplog):
+    split = validation.hold_out(training_facts, None, seed=0)
+    assert len(split.held_out) == len(training_facts.triples) - len(split.training) > 0
+    assert not has_edges(split.graph, both_directions(split.held_out)).any()
+
+    head, relation, tail = leaked = min(rows_of(training_facts))
+    given = facts_of([leaked, (tail, relation, head), ("Stranger", relation, tail)])
+    assert len(validation.hold_out(training_facts, given, seed=0).held_out) == 1
+    assert (
+        "1 name an entity or relation that the training facts lack, and 1 are training facts" in caplog.text
+    )
+    with pytest.raises(InputError, match="no validation fact can be used"):
+        validation.hold_out(training_facts, facts_of([leaked]), seed=0)
+
+
+def test_too_few_facts_are_refused():
+    with pytest.raises(InputError, match="10 facts or more"):
+        train(facts_of([("a", "r", "b")]), SHORT)

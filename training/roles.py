@@ -1,0 +1,79 @@
+"""The embedding of roles, which all three encoders share."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tailrank.engine.arrays import Floats, kernel
+from tailrank.engine.extract.tokens import FIRST_ROLE_TOKEN, PADDING
+from tailrank.engine.graph.adjacency import Adjacency
+from tailrank.training.presets import Shape
+
+_PROFILE_SIZE = 256
+
+
+@kernel
+def _sum_company(graph: Adjacency, signatures: Floats) -> Floats:
+    """For each role, the summed signatures of all roles of the entities that have it."""
+    company, together = np.zeros_like(signatures), np.empty(signatures.shape[1], np.float32)
+    for entity in range(len(graph.keys)):
+        roles = graph.run_roles[graph.first_run[entity] : graph.first_run[entity + 1]]
+        together[:] = 0
+        for role in roles:
+            for at in range(len(together)):
+                together[at] += signatures[role, at]
+        for role in roles:
+            for at in range(len(together)):
+                company[role, at] += together[at]
+    return company
+
+
+class RoleEmbedding(nn.Module):
+    """A free vector for each role. When enriched, it adds what the roles found at its two ends suggest.
+
+    Roles that keep the same company then start out alike and learn together, which helps the rare ones.
+    """
+
+    profiles: Tensor  # (roles, 2 * _PROFILE_SIZE) a random projection of the company at each end
+    rarity: Tensor  # (roles,) near 1 for a role with few facts, near 0 for one with many
+
+    def __init__(self, shape: Shape, roles: int) -> None:
+        super().__init__()
+        self.shape = shape
+        self.own = nn.Parameter(torch.randn(roles, shape.width) * 0.3)
+        self.register_buffer("rarity", torch.zeros(roles), persistent=False)
+        if shape.enriched:
+            self.register_buffer("profiles", torch.zeros(roles, 2 * _PROFILE_SIZE))
+            self.from_profile = nn.Parameter(
+                torch.randn(2 * _PROFILE_SIZE, shape.width) * shape.x.get("pinit", 0.5)
+            )
+
+    def study(self, graph: Adjacency) -> None:
+        """Measure the roles in the training graph."""
+        if not self.shape.enriched:
+            return
+        roles = len(self.own)
+        facts = np.bincount(graph.run_roles, np.diff(graph.first_edge), roles)
+        self.rarity[:] = torch.from_numpy(self.shape.rare_facts / (self.shape.rare_facts + facts))
+        company = _sum_company(graph, torch.randn(roles, _PROFILE_SIZE).numpy())
+        near = nn.functional.normalize(torch.from_numpy(company))
+        self.profiles[:] = torch.cat([near, near[torch.arange(roles) ^ 1]], 1)
+
+    def forward(self) -> Tensor:
+        """(roles, width)."""
+        if not self.shape.enriched:
+            return self.own
+        vectors = self.own + self.profiles @ self.from_profile
+        if self.training:
+            kept = 1 - self.shape.role_dropout * self.rarity[:, None].expand_as(vectors)
+            vectors = vectors * torch.bernoulli(kept) / kept
+        return vectors
+
+    def thin(self, tokens: Tensor) -> Tensor:
+        """Drop some rare roles from contexts in training, so that a context cannot stand for one entity."""
+        if not (self.training and self.shape.enriched):
+            return tokens
+        chances = self.shape.context_dropout * self.rarity[(tokens - FIRST_ROLE_TOKEN) % len(self.own)]
+        return tokens.masked_fill(
+            (torch.rand_like(chances) < chances) & (tokens >= FIRST_ROLE_TOKEN), PADDING
+        )
