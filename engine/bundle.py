@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from tailrank.engine.files.rows import FilePath
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
+FITS = "fits.bits"
 
 
 def checksum(content: bytes) -> str:
@@ -27,7 +29,7 @@ class Manifest:
     preset: str
     relations: list[str]
     reflexive: list[int]  # the relations that had self-loops in training
-    search: Search
+    search: dict[str, Any]  # the fields of `Search`, but for `fits`
     shape: dict[str, Any]  # the network's settings
     training: dict[str, Any]  # how the run went, for people to read
     files: dict[str, str]  # the SHA-256 of each other file
@@ -44,7 +46,7 @@ class Manifest:
         return np.isin(np.arange(len(self.relations)), self.reflexive)
 
     def to_json(self) -> str:
-        fields = {"format_version": FORMAT_VERSION, **asdict(self), "search": self.search._asdict()}
+        fields = {"format_version": FORMAT_VERSION, **asdict(self)}
         return json.dumps({**fields, "checksum": _checksum_of(fields)}, indent=2) + "\n"
 
 
@@ -73,9 +75,15 @@ class Bundle:
             if fields.pop("checksum") != _checksum_of(fields):
                 raise ValueError("it does not match its checksum")
             del fields["format_version"]
-            self.manifest = Manifest(**{**fields, "search": Search(**fields["search"])})
+            self.manifest = Manifest(**fields)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ModelError(f"{self.folder / MANIFEST} is damaged: {error!r}") from None
+
+    @cached_property
+    def search(self) -> Search:
+        roles = self.manifest.search["roles"]
+        bits = np.unpackbits(np.frombuffer(self.read(FITS), np.uint8), count=roles * roles)
+        return Search(**self.manifest.search, fits=bits.view(np.bool_).reshape(roles, roles))
 
     def read(self, name: str) -> bytes:
         content = self._read(name)

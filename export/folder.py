@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import safetensors.torch
 
-from tailrank.engine.bundle import MANIFEST, WEIGHTS, Bundle, Manifest, checksum
+from tailrank.engine.bundle import FITS, MANIFEST, WEIGHTS, Bundle, Manifest, checksum
 from tailrank.engine.errors import InputError
+from tailrank.engine.extract.search import Search
 from tailrank.engine.files.atomic import check_writable, replacing
 from tailrank.engine.files.rows import FilePath
 from tailrank.engine.graph.adjacency import Adjacency, build_adjacency
@@ -32,7 +33,7 @@ def check_destination(folder: FilePath, overwrite: bool) -> None:
 
 
 def _check_only_a_model(folder: Path) -> None:
-    ours = {MANIFEST, WEIGHTS, *(f"{name}.onnx" for name in GRAPH_NAMES)}
+    ours = {MANIFEST, WEIGHTS, FITS, *(f"{name}.onnx" for name in GRAPH_NAMES)}
     if others := sorted(path.name for path in folder.iterdir() if path.name not in ours):
         raise InputError(
             f"{folder} also holds {others[0]}, which replacing the model would delete; move it first"
@@ -47,7 +48,7 @@ def save_model(
         preset=preset,
         relations=facts.relations.texts,
         reflexive=np.flatnonzero(trained.reflexive).tolist(),
-        search=trained.search,
+        search={name: value for name, value in trained.search._asdict().items() if name != "fits"},
         shape=asdict(trained.model.shape),
         training={
             "facts": len(facts.triples),
@@ -59,11 +60,13 @@ def save_model(
         },
         files={},
     )
-    _write(trained.model, manifest, build_adjacency(facts.triples, facts.keys), folder, overwrite)
+    _write(
+        trained.model, trained.search, manifest, build_adjacency(facts.triples, facts.keys), folder, overwrite
+    )
 
 
 def load_model(bundle: Bundle) -> Report:
-    model = Report(Shape(**bundle.manifest.shape), bundle.manifest.search)
+    model = Report(Shape(**bundle.manifest.shape), bundle.search)
     model.load_state_dict(safetensors.torch.load(bundle.read(WEIGHTS)))
     return model.eval()
 
@@ -72,11 +75,21 @@ def export_again(folder: FilePath) -> None:
     """Write a model's ONNX files afresh from its weights."""
     bundle = Bundle(folder)
     _check_only_a_model(bundle.folder)
-    _write(load_model(bundle), bundle.manifest, random_graph(len(bundle.manifest.relations)), folder, True)
+    _write(
+        load_model(bundle),
+        bundle.search,
+        bundle.manifest,
+        random_graph(len(bundle.manifest.relations)),
+        folder,
+        True,
+    )
 
 
-def _write(model: Report, manifest: Manifest, graph: Adjacency, folder: FilePath, overwrite: bool) -> None:
+def _write(
+    model: Report, search: Search, manifest: Manifest, graph: Adjacency, folder: FilePath, overwrite: bool
+) -> None:
     files = {WEIGHTS: safetensors.torch.save(model.state_dict()), **export_graphs(model)}
+    files[FITS] = np.packbits(search.fits).tobytes()
     manifest = replace(manifest, files={name: checksum(content) for name, content in files.items()})
     with replacing(folder) as partial:
         partial.mkdir()

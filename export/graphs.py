@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tailrank.engine.errors import ModelError
-from tailrank.engine.extract.evidence import CANDIDATE_FEATURES, PAIR_FEATURES, PATH_FEATURES
+from tailrank.engine.extract.evidence import CANDIDATE_FEATURES, ENTITY_FEATURES, PAIR_FEATURES, PATH_FEATURES
 from tailrank.engine.runtime.layout import FusionInputs, Pooled
 from tailrank.engine.runtime.pooling import RoleWeights
 from tailrank.training.model import Fused, Report
@@ -75,8 +75,10 @@ def export_graphs(model: Report) -> dict[str, bytes]:
         "contexts": tables["contexts"],
         "rows": _index("entities"),
         "roles": _index("queries"),
-        "answers": _real("queries", "entities"),
-        "degrees": _real("entities"),
+        "degrees": _real("entities", 1),
+        "cell_roles": _index("cells"),
+        "cell_entities": _index("cells"),
+        "cell_features": _real("cells", ENTITY_FEATURES),
     }
     parts: dict[str, tuple[Callable[..., Any], dict[str, Input], tuple[str, ...]]] = {
         "paths": (lambda model, tokens: model.encode_paths([tokens]), tokens, ("rows",)),
@@ -92,7 +94,8 @@ def export_graphs(model: Report) -> dict[str, bytes]:
     if model.shape.enriched:
         parts["prior"] = (Report.prior, scan, ("scores",))
     return {
-        f"{name}.onnx": _export(_Part(model, part).eval(), *ends) for name, (part, *ends) in parts.items()
+        f"{name}.onnx": _export(_Part(model, function).eval(), inputs, outputs)
+        for name, (function, inputs, outputs) in parts.items()
     }
 
 

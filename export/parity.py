@@ -26,7 +26,7 @@ def random_graph(relations: int) -> Adjacency:
 
 def check_parity(model: Report, bundle: Bundle, graph: Adjacency) -> None:
     """Ask for facts of the graph through torch and through both of the engine's routes."""
-    search = bundle.manifest.search
+    search = bundle.search
     extractor = Extractor(graph, search)
     random = np.random.default_rng(0)
     edges = both_directions(

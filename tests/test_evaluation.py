@@ -42,8 +42,6 @@ def test_a_constant_model_scores_at_chance(trained, training_facts, graph, queri
     constant = copy.deepcopy(trained.model)
     for parameter in constant.parameters():
         parameter.data.zero_()
-    # With equal weights, the number of paths would still show in the sum of attention.
-    constant.gates.bias.data[-constant.shape.heads :] = -1
     save_model(replace(trained, model=constant), training_facts, "default", tmp_path / "model")
     ranker = Ranker.load(tmp_path / "model", graph)
     entities = ranker.describe().entities

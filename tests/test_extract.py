@@ -17,6 +17,7 @@ from tailrank.engine.extract.tokens import FIRST_ROLE_TOKEN, TAIL_CLASS
 from tailrank.engine.graph.adjacency import both_directions, build_adjacency, has_edges, triples_of
 
 ROLES = 6
+ALL_FIT = np.ones((ROLES, ROLES), bool)
 
 # Few names give parallel edges, cycles, self-loops and duplicates; favouring e0 gives a hub.
 entities = st.one_of(st.just(0), st.integers(0, 11)).map("e{}".format)
@@ -26,7 +27,9 @@ roles = st.integers(0, ROLES - 1)
 
 def extractor_of(rows, **settings):
     facts = facts_of(rows)
-    search = Search(ROLES, hops=4, budget=200_000, max_paths=10_000, simple=False, levels=COUNT_LEVELS)
+    search = Search(
+        ROLES, hops=4, budget=200_000, max_paths=10_000, simple=False, levels=COUNT_LEVELS, fits=ALL_FIT
+    )
     return facts, Extractor(build_adjacency(facts.triples, facts.keys), search._replace(**settings))
 
 
@@ -132,6 +135,18 @@ def test_row_order_and_duplicates_change_nothing(rows, role, budget, simple):
         np.testing.assert_array_equal(first, second)
 
 
+@given(graphs, roles, st.integers(0, 2**32), st.integers(1, 4))
+def test_only_single_edges_and_paths_that_fit_are_evidence(rows, role, seed, hops):
+    fits = np.random.default_rng(seed).random((ROLES, ROLES)) < 0.5
+    facts, extractor = extractor_of(rows, fits=fits, hops=hops)
+    origin = facts.entities.numbers[rows[0][0]]
+    every_pair, _ = pairs_of(extractor_of(rows, hops=hops)[1], origin, role)
+    pairs, evidence = pairs_of(extractor, origin, role)
+    assert set(pairs) == {(end, path) for end, path in every_pair if len(path) < 2 or fits[role, path[-1]]}
+    assert all(np.allclose(features, every_pair[pair]) for pair, features in pairs.items())
+    assert not evidence.cut[0]
+
+
 def test_a_hub_is_sampled_and_its_rare_roles_are_kept():
     rows = [("hub", "a", f"leaf{leaf}") for leaf in range(5000)] + [
         ("hub", "b", "rare"),
@@ -182,13 +197,14 @@ def test_contexts_are_the_roles_around_an_entity_without_the_fact_asked(rows, ro
 @given(graphs)
 def test_the_scan_describes_candidates_as_a_query_does(rows):
     facts, extractor = extractor_of(rows)
-    answers, degrees = extractor.candidate_features(np.arange(len(facts.entities)), np.arange(ROLES))
+    answers = extractor.answers(np.arange(len(facts.entities)), np.arange(ROLES))
+    grid = np.zeros((ROLES, len(facts.entities), 3), np.float32)
+    grid[:, :, :1] = answers.degrees
+    grid[answers.cell_roles, answers.cell_entities] = answers.cell_features
     for role in range(ROLES):
         _, evidence = pairs_of(extractor, 0, role)
         new = ~evidence.known
-        np.testing.assert_array_equal(
-            evidence.candidate_features[new, :2].T, [answers[role, new], degrees[new]]
-        )
+        np.testing.assert_array_equal(evidence.candidate_features[new, :3], grid[role, new])
 
 
 def test_path_tokens_carry_role_place_and_turning_back():

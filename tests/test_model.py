@@ -43,7 +43,9 @@ def test_an_encoder_is_a_transformer(shape):
 
 def test_the_papers_fusion_is_a_transformer_over_query_contexts_and_paths():
     torch.manual_seed(0)
-    search = Search(roles=6, hops=3, budget=1000, max_paths=300, simple=True, levels=1)
+    search = Search(
+        roles=6, hops=3, budget=1000, max_paths=300, simple=True, levels=1, fits=np.ones((6, 6), bool)
+    )
     model, extractor = Report(PAPER, search).eval(), Extractor(random_graph(3), search)
     inputs = model_inputs(extractor, extractor.evidence(open_queries(np.array([0, 1]), np.array([2, 5]))))
     batch, roles = inputs.fusion, model.roles()

@@ -155,6 +155,17 @@ def test_validation_facts_are_never_trained_on(training_facts, caplog):
         validation.hold_out(training_facts, facts_of([leaked]), seed=0)
 
 
+def test_roles_fit_when_they_end_at_the_same_kind_of_entity(trained, training_facts):
+    def fits(asked, walked, backward=False):
+        numbers = training_facts.relations.numbers
+        return trained.search.fits[2 * numbers[asked], 2 * numbers[walked] + backward]
+
+    assert fits("lives_in", "based_in")
+    assert fits("works_with", "member_of", backward=True)
+    assert not fits("lives_in", "works_at")
+    assert not fits("works_with", "member_of")
+
+
 def test_too_few_facts_are_refused():
     with pytest.raises(InputError, match="10 facts or more"):
         train(facts_of([("a", "r", "b")]), SHORT)

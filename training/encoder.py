@@ -47,7 +47,7 @@ class Layer(nn.Module):
         return queries
 
     def by_head(self, vectors: Tensor) -> Tensor:
-        return vectors.unflatten(-1, (self.heads, self.head_width))  # type: ignore[no-any-return,no-untyped-call]
+        return torch.unflatten(vectors, -1, (self.heads, self.head_width))
 
     def finish(self, states: Tensor, attended: Tensor) -> Tensor:
         """All that follows attention."""
@@ -108,7 +108,7 @@ class Encoder(nn.Module):
         # (classes * vocabulary, width + heads) the terms of a softmax's numerator and of its denominator
         terms = torch.cat([(weights @ layer.head_columns) * values, weights], -1).flatten(0, 1)
         sums = _sum_rows(terms, [tokens + (tokens[:, :1] - 1) * len(vocabulary) for tokens in blocks])
-        weighted, totals = sums.split([values.shape[1], layer.heads], -1)
+        weighted, totals = sums.split_with_sizes([values.shape[1], layer.heads], -1)
         classes = torch.cat([tokens[:, 0] for tokens in blocks])
         return layer.finish(take(vocabulary, classes), weighted / (totals @ layer.head_columns))
 

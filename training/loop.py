@@ -25,8 +25,6 @@ from tailrank.training.network import run_model
 from tailrank.training.presets import Preset, plan_search
 from tailrank.training.validation import Validation, hold_out
 
-_FEWEST_STEPS = 300
-
 
 class Progress(NamedTuple):
     step: int
@@ -90,7 +88,6 @@ def train(
     threads: int = 1,
     stop: threading.Event | None = None,
     report: Callable[[Progress], None] = lambda progress: None,
-    peek=None,
 ) -> Trained:
     """Train until the plan is done, validation stalls, time runs out or `stop` is set."""
     device = _prepare_torch(device, threads, seed)
@@ -104,8 +101,7 @@ def train(
     model = Report(preset.shape, search).to(device)
     model.roles.study(split.graph)
     averaged = copy.deepcopy(model).eval().requires_grad_(False)
-    steps = math.ceil(preset.epochs * 2 * len(split.training) / preset.batch)
-    steps = min(max(steps, _FEWEST_STEPS), preset.most_steps)
+    steps = min(math.ceil(preset.steps_scale * math.sqrt(len(split.training))), preset.most_steps)
     optimiser = torch.optim.AdamW(
         model.parameters(), preset.learning_rate, weight_decay=preset.weight_decay, fused=True
     )
@@ -142,8 +138,6 @@ def train(
                 ended = "time limit"
             if ended or step % math.ceil(steps / preset.validations) == 0:
                 mrr = validation.mrr(averaged)
-                if peek:
-                    peek(averaged, search, reflexive, step, mrr)
                 stalled += 1
                 if best_mrr is None or mrr > best_mrr:
                     best, best_mrr, stalled = copy.deepcopy(averaged), mrr, 0

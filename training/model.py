@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tailrank.engine.extract.evidence import CANDIDATE_FEATURES, LOG_SCALE, PAIR_FEATURES, PATH_FEATURES
+from tailrank.engine.extract.evidence import CANDIDATE_FEATURES, ENTITY_FEATURES, PAIR_FEATURES, PATH_FEATURES
 from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.tokens import path_variants
 from tailrank.engine.runtime.layout import FusionInputs, Pooled
@@ -59,9 +59,11 @@ class Report(nn.Module):
             self.feature_logits = PerRole(search.roles, heads * (PATH_FEATURES + PAIR_FEATURES))
             self.feature_values = nn.Parameter(torch.zeros(PATH_FEATURES, width))
             self.gates = nn.Linear(width, 2 * width + heads)
+            nn.init.ones_(self.gates.bias)
             self.statistics = nn.Linear(heads + CANDIDATE_FEATURES, width)
+            nn.init.zeros_(self.statistics.weight[:, :heads])
             self.prior_direction = nn.Linear(width, width)
-            self.prior_counts = PerRole(search.roles, 3)
+            self.prior_features = PerRole(search.roles, ENTITY_FEATURES)
 
     def encode_paths(self, blocks: list[Tensor]) -> Tensor:
         """(paths, 2 * width) rows of the path table."""
@@ -144,7 +146,9 @@ class Report(nn.Module):
         if not self.shape.enriched:
             return attention_weight(take(logits, batch.pair_paths)), take(values, batch.pair_paths)
         logit_weights, value_weights = self.feature_weights()
-        of_paths, of_pairs = take(logit_weights, batch.roles).split([PATH_FEATURES, PAIR_FEATURES], 1)
+        of_paths, of_pairs = take(logit_weights, batch.roles).split_with_sizes(
+            [PATH_FEATURES, PAIR_FEATURES], 1
+        )
         logits = logits + _apply(batch.path_features, of_paths, batch.path_queries)
         pair_queries = take(batch.path_queries, batch.pair_paths)
         logits = take(logits, batch.pair_paths) + _apply(batch.pair_features, of_pairs, pair_queries)
@@ -154,47 +158,51 @@ class Report(nn.Module):
         """(candidates,) scores, from what the query token attended to."""
         queries = pooled.candidate_queries
         states = take(pooled.query_states, queries)
+        scores: Tensor
         if not self.shape.enriched:
-            scores: Tensor = self.head(self.fusion.finish(states, pooled.attended))
-            return scores[:, 0]
+            scores = self.head(self.fusion.finish(states, pooled.attended))
+            return scores.flatten()
+        width, heads = self.shape.width, self.shape.heads
+        gates = self.gates(pooled.query_states).split_with_sizes([width, width, heads], -1)
+        path_gate, context_gate, amount_gate = (take(gate, queries) for gate in gates)
         # A softmax forgets how much evidence there was; the logarithm of its denominator remembers.
         amounts = pooled.totals.log()
-        gates = (1 + self.gates(pooled.query_states)).split(
-            [self.shape.width, self.shape.width, self.shape.heads], -1
-        )
-        path_gate, context_gate, amount_gate = (take(gate, queries) for gate in gates)
         states = states + pooled.candidate_states * context_gate
-        states = states + self.statistics(
-            torch.cat([amounts * float(LOG_SCALE), pooled.candidate_features], -1)
-        )
+        states = states + self.statistics(torch.cat([amounts, pooled.candidate_features], -1))
         scores = self.head(self.fusion.finish(states, pooled.attended * path_gate))
         scores = scores + (amounts * amount_gate).mean(-1, keepdim=True)
-        directions, counts = (take(take(part, pooled.roles), queries) for part in self._prior_weights())
-        answers, degrees, *_ = pooled.candidate_features.unbind(1)
-        prior = (directions * pooled.candidate_states).sum(-1) + _count_term(counts, answers, degrees)
-        return prior + (scores * pooled.reached)[:, 0]
+        traits = torch.cat([pooled.candidate_states, pooled.candidate_features[:, :ENTITY_FEATURES]], -1)
+        prior = (take(self._prior_weights(pooled.roles), queries) * traits).sum(-1)
+        return torch.add(prior, (scores * pooled.reached).flatten())
 
     def prior(
-        self, contexts: Tensor, rows: Tensor, roles: Tensor, answers: Tensor, degrees: Tensor
+        self,
+        contexts: Tensor,
+        rows: Tensor,
+        roles: Tensor,
+        degrees: Tensor,
+        cell_roles: Tensor,
+        cell_entities: Tensor,
+        cell_features: Tensor,
     ) -> Tensor:
-        """(roles, entities) the scores of entities that no path reaches, which no origin changes."""
-        directions, counts = (take(part, roles) for part in self._prior_weights())
-        states = take(contexts, rows)[:, : self.shape.width]
-        return directions @ states.T + _count_term(counts[:, None], answers, degrees)
+        """(roles, entities) the prior of `read_out` for a whole grid, whose features are an `Answers`."""
+        dense, sparse = self._prior_weights(roles).split_with_sizes(
+            [self.shape.width + 1, ENTITY_FEATURES - 1], -1
+        )
+        scores: Tensor = dense @ torch.cat([take(contexts, rows)[:, : self.shape.width], degrees], -1).T
+        terms = (take(sparse, cell_roles) * cell_features[:, 1:]).sum(-1)
+        cells = cell_roles * rows.shape[0] + cell_entities
+        return scores.flatten().scatter_add(0, cells, terms).view_as(scores)
 
-    def _prior_weights(self) -> tuple[Tensor, Tensor]:
-        return self.prior_direction(self.query_norm(self.roles())) * 0.3, self.prior_counts()
+    def _prior_weights(self, roles: Tensor) -> Tensor:
+        """The prior is the whole score of an entity that no path reaches. No origin changes it."""
+        directions = self.prior_direction(self.query_norm(self.roles())) * 0.3
+        return take(torch.cat([directions, self.prior_features()], -1), roles)
 
 
 def _apply(features: Tensor, weights: Tensor, queries: Tensor) -> Tensor:
     """(n, features) through the (features, heads) weights of each row's query."""
     return (features[..., None] * take(weights, queries)).sum(1)
-
-
-def _count_term(weights: Tensor, answers: Tensor, degrees: Tensor) -> Tensor:
-    """Weighs how often a candidate is already an answer in this role, whether it ever is, and its degree."""
-    ever = (answers / float(LOG_SCALE)).clamp(max=1)
-    return weights[..., 0] * answers + weights[..., 1] * ever + weights[..., 2] * degrees
 
 
 def _add_at(sums: Tensor, rows: Tensor, terms: Tensor) -> Tensor:

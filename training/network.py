@@ -62,5 +62,5 @@ class TorchNetwork:
             self.extractor, *self.extractor.whole_contexts(entities, TAIL_CLASS)
         )
         contexts = self.model.encode_contexts(_tensors(self.model, *tokens))
-        features = self.extractor.candidate_features(entities, roles)
+        features = self.extractor.answers(entities, roles)
         return self.model.prior(contexts, *_tensors(self.model, rows, roles, *features)).cpu().numpy()

@@ -1,12 +1,13 @@
 """The recipes. Each is the same for every graph: what varies is derived from the graph's shape."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tailrank.engine.errors import InputError
 from tailrank.engine.extract.search import COUNT_LEVELS, MAX_RELATIONS, Search, most_hops
 from tailrank.engine.graph.adjacency import Adjacency
+from tailrank.training.company import fitting_roles
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,9 @@ class Shape:
     # Counts and walk statistics as inputs, the origin's context in the query token, and a prior.
     enriched: bool = True
     # Rare roles are the ones that overfit. These are their rates; a role with `rare_facts` facts gets half.
-    role_dropout: float = 0.35
-    context_dropout: float = 0.35
+    role_dropout: float = 0.5
+    context_dropout: float = 0.5
     rare_facts: int = 100
-    x: dict = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,12 @@ class Preset:
     budget: int | None = None
     budget_scale: float = 1.0
     simple_paths: bool = False
+    # How alike the ends of two roles must be for one to lead to answers of the other; 0 keeps every path.
+    least_likeness: float = 0.05
     count_levels: int = COUNT_LEVELS
 
     # Examples. Each round hides a share of the facts, drawn from this range, and asks for them.
-    hidden_share: tuple[float, float] = (0.05, 0.3)
+    hidden_share: tuple[float, float] = (0.05, 0.45)
     # Rivals for the softmax loss. With none reached, the loss is binary, against one uniform negative.
     reached_rivals: int = 48
     drawn_rivals: int = 16
@@ -49,11 +51,12 @@ class Preset:
     learning_rate: float = 5e-3
     weight_decay: float = 0.05
     warm_up: float = 0.03
-    averaging: float = 0.99
-    epochs: int = 4
+    averaging: float = 0.99  # the memory of the running mean of weights, which is the model that is kept
+    # Steps for each unit of the square root of the facts: a larger graph needs fewer passes.
+    steps_scale: float = 20.0
     most_steps: int = 20_000
-    validations: int = 12
-    patience: int = 4
+    validations: int = 5
+    patience: int = 4  # validations without a gain that end the run
 
 
 PRESETS = {
@@ -66,6 +69,7 @@ PRESETS = {
         hops=4,
         budget=1_000_000,
         simple_paths=True,
+        least_likeness=0.0,
         count_levels=1,
         hidden_share=(0.02, 0.02),
         reached_rivals=0,
@@ -74,6 +78,7 @@ PRESETS = {
         weight_decay=0.01,
         warm_up=0.1,
         averaging=0.0,
+        validations=12,
     ),
 }
 
@@ -99,7 +104,7 @@ def plan_search(preset: Preset, graph: Adjacency, relations: int) -> Search:
     # The typical degree at the end of an edge: how fast walks multiply.
     branching = float(np.exp(np.average(np.log(np.maximum(degrees, 1)), weights=degrees)))
     hops = 6 if branching < 8 else 4
-    budget = round(600 * preset.budget_scale)
+    budget = round(min(max(1.5 * branching**2, 600), 4000) * preset.budget_scale)
     return Search(
         roles=2 * relations,
         hops=min(hops if preset.hops is None else preset.hops, most_hops(2 * relations)),
@@ -107,4 +112,5 @@ def plan_search(preset: Preset, graph: Adjacency, relations: int) -> Search:
         max_paths=300,
         simple=preset.simple_paths,
         levels=preset.count_levels,
+        fits=fitting_roles(graph, 2 * relations, preset.least_likeness),
     )

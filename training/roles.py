@@ -4,28 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tailrank.engine.arrays import Floats, kernel
 from tailrank.engine.extract.tokens import FIRST_ROLE_TOKEN, PADDING
 from tailrank.engine.graph.adjacency import Adjacency
+from tailrank.training.company import company_of
 from tailrank.training.presets import Shape
 
 _PROFILE_SIZE = 256
-
-
-@kernel
-def _sum_company(graph: Adjacency, signatures: Floats) -> Floats:
-    """For each role, the summed signatures of all roles of the entities that have it."""
-    company, together = np.zeros_like(signatures), np.empty(signatures.shape[1], np.float32)
-    for entity in range(len(graph.keys)):
-        roles = graph.run_roles[graph.first_run[entity] : graph.first_run[entity + 1]]
-        together[:] = 0
-        for role in roles:
-            for at in range(len(together)):
-                together[at] += signatures[role, at]
-        for role in roles:
-            for at in range(len(together)):
-                company[role, at] += together[at]
-    return company
 
 
 class RoleEmbedding(nn.Module):
@@ -44,9 +28,7 @@ class RoleEmbedding(nn.Module):
         self.register_buffer("rarity", torch.zeros(roles), persistent=False)
         if shape.enriched:
             self.register_buffer("profiles", torch.zeros(roles, 2 * _PROFILE_SIZE))
-            self.from_profile = nn.Parameter(
-                torch.randn(2 * _PROFILE_SIZE, shape.width) * shape.x.get("pinit", 0.5)
-            )
+            self.from_profile = nn.Parameter(torch.randn(2 * _PROFILE_SIZE, shape.width) * 0.5)
 
     def study(self, graph: Adjacency) -> None:
         """Measure the roles in the training graph."""
@@ -55,8 +37,9 @@ class RoleEmbedding(nn.Module):
         roles = len(self.own)
         facts = np.bincount(graph.run_roles, np.diff(graph.first_edge), roles)
         self.rarity[:] = torch.from_numpy(self.shape.rare_facts / (self.shape.rare_facts + facts))
-        company = _sum_company(graph, torch.randn(roles, _PROFILE_SIZE).numpy())
-        near = nn.functional.normalize(torch.from_numpy(company))
+        near = nn.functional.normalize(
+            torch.from_numpy(company_of(graph, roles)) @ torch.randn(roles, _PROFILE_SIZE)
+        )
         self.profiles[:] = torch.cat([near, near[torch.arange(roles) ^ 1]], 1)
 
     def forward(self) -> Tensor:

@@ -21,7 +21,10 @@ from tailrank.engine.hashing import clear_slots, intern, scramble, slots_for
 
 PATH_FEATURES = 6
 PAIR_FEATURES = 3
-CANDIDATE_FEATURES = 4
+# A candidate's features: its degree, whether and how often it is an answer in the role; then the
+# origin's degree, and whether and how often it has an answer.
+ENTITY_FEATURES = 3
+CANDIDATE_FEATURES = 2 * ENTITY_FEATURES
 # Keeps logarithms near the size of the other inputs.
 LOG_SCALE = np.float32(0.25)
 
@@ -89,6 +92,8 @@ def _group_states(
     count = 0
     for item in range(len(listed) + states):
         state = item - len(listed)
+        if state >= 0 and not walks.fitting[walks.paths[state]]:
+            continue
         entity = listed[item] if state < 0 else walks.ends[state]
         group = intern(slots, mask, entities, count, entity)
         if group == count:
@@ -141,31 +146,46 @@ def _describe_path(
 
 @inline_kernel
 def _describe_entity(
-    graph: Adjacency, search: Search, entity: int, role: int, hidden: bool
-) -> tuple[np.float32, np.float32]:
-    """An entity's edges in one role, and in all."""
-    if search.levels == 0:
-        return np.float32(0), np.float32(0)
+    graph: Adjacency, search: Search, entity: int, role: int, hidden: bool, out: Floats, row: int
+) -> None:
     start, end = edges_in_role(graph, entity, role)
-    return log_count(end - start - hidden), log_count(degree(graph, entity) - hidden)
+    shown = search.levels > 0
+    out[row, 0] = shown * log_count(degree(graph, entity) - hidden)
+    out[row, 1] = shown and end - start > hidden
+    out[row, 2] = shown * log_count(end - start - hidden)
+
+
+class Answers(NamedTuple):
+    """The candidate features of a grid of roles and entities, in most of which only the degree is not 0."""
+
+    degrees: Floats  # (entities, 1)
+    cell_roles: Ints  # (cells,) the place of a role in which an entity is already an answer
+    cell_entities: Ints  # (cells,) the place of that entity
+    cell_features: Floats  # (cells, ENTITY_FEATURES)
 
 
 @kernel
-def describe_candidates(
-    graph: Adjacency, search: Search, entities: Ints, roles: Ints
-) -> tuple[Floats, Floats]:
-    """The first two candidate features, which no origin changes: (distinct roles, entities), (entities,)."""
-    answers = np.zeros((len(roles), len(entities)), np.float32)
-    degrees = np.zeros(len(entities), np.float32)
-    rows = np.full(search.roles, -1)
-    for row, role in enumerate(roles):
-        rows[role ^ 1] = row
-    for column, entity in enumerate(entities):
+def describe_answers(graph: Adjacency, search: Search, entities: Ints, roles: Ints) -> Answers:
+    """`roles` must be distinct."""
+    places, room = np.full(search.roles, -1), 0
+    for place, role in enumerate(roles):
+        places[role ^ 1] = place
+    for entity in entities:
+        room += graph.first_run[entity + 1] - graph.first_run[entity]
+    degrees, features = (
+        np.empty((len(entities), 1), np.float32),
+        np.empty((room + 1, ENTITY_FEATURES), np.float32),
+    )
+    cell_roles, cell_entities, cells = np.empty(room, np.int64), np.empty(room, np.int64), 0
+    for place, entity in enumerate(entities):
+        _describe_entity(graph, search, entity, -1, False, features, cells)
+        degrees[place, 0] = features[cells, 0]
         for role in graph.run_roles[graph.first_run[entity] : graph.first_run[entity + 1]]:
-            count, degrees[column] = _describe_entity(graph, search, entity, role, False)
-            if rows[role] >= 0:
-                answers[rows[role], column] = count
-    return answers, degrees
+            if places[role] >= 0:
+                _describe_entity(graph, search, entity, role, False, features, cells)
+                cell_roles[cells], cell_entities[cells] = places[role], place
+                cells += 1
+    return Answers(degrees, cell_roles[:cells], cell_entities[:cells], features[:cells])
 
 
 @kernel
@@ -234,12 +254,12 @@ def extract(graph: Adjacency, contents: Ints, search: Search, queries: Queries) 
     others. The origin is reached by the empty path.
     """
     out, groups = _make_room(graph, search, queries)
-    walks = make_walks(search)
+    walks, origin_features = make_walks(search), np.empty((1, ENTITY_FEATURES), np.float32)
     paths = candidates = pairs = out.first_pair[0] = 0
     for query in range(len(queries.origins)):
         origin, role = queries.origins[query], queries.roles[query]
         listed = queries.listed[queries.first_listed[query] : queries.first_listed[query + 1]]
-        state_count, path_count, out.cut[query] = expand(graph, search, origin, walks)
+        state_count, path_count, out.cut[query] = expand(graph, search, origin, role, walks)
         group_count = _group_states(graph, walks, state_count, path_count, role, listed, groups)
 
         flipped = search.simple and role & 1 == 1
@@ -247,7 +267,7 @@ def extract(graph: Adjacency, contents: Ints, search: Search, queries: Queries) 
         out.roles[query] = role - flipped
         out.contexts[query, ENTITY], out.contexts[query, CLASS] = origin, origin_class
         out.contexts[query, WITHOUT], out.context_keys[query] = -1, contents[origin] + origin_class
-        origin_answers, origin_degree = _describe_entity(graph, search, origin, role, False)
+        _describe_entity(graph, search, origin, role, False, origin_features, 0)
 
         for group in range(group_count if queries.open[query] else len(listed)):
             entity, known = groups.entities[group], groups.known[group]
@@ -268,11 +288,9 @@ def extract(graph: Adjacency, contents: Ints, search: Search, queries: Queries) 
 
             out.entities[candidates], out.known[candidates] = entity, known
             out.candidate_queries[candidates], out.first_pair[candidates + 1] = query, pairs
-            features = out.candidate_features
-            features[candidates, 0], features[candidates, 1] = _describe_entity(
-                graph, search, entity, role ^ 1, known
-            )
-            features[candidates, 2], features[candidates, 3] = origin_answers, origin_degree
+            _describe_entity(graph, search, entity, role ^ 1, known, out.candidate_features, candidates)
+            for feature in range(ENTITY_FEATURES):
+                out.candidate_features[candidates, ENTITY_FEATURES + feature] = origin_features[0, feature]
             # The model learned from candidates that lacked the fact, so show a known one without it.
             row, without = len(queries.origins) + candidates, role ^ 1 if known else -1
             content = content_key(graph, search, entity, without) if known else contents[entity]

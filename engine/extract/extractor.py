@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tailrank.engine.arrays import Floats, Ints, offsets_of
-from tailrank.engine.extract.evidence import Evidence, Queries, describe_candidates, extract
+from tailrank.engine.arrays import Ints, offsets_of
+from tailrank.engine.extract.evidence import Answers, Evidence, Queries, describe_answers, extract
 from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.tokens import ENTITY, content_keys, context_tokens, path_tokens
 from tailrank.engine.graph.adjacency import Adjacency
@@ -41,8 +41,8 @@ class Extractor:
     def evidence(self, queries: Queries) -> Evidence:
         return extract(self.graph, self.contents, self.search, queries)
 
-    def candidate_features(self, entities: Ints, roles: Ints) -> tuple[Floats, Floats]:
-        return describe_candidates(self.graph, self.search, entities, roles)
+    def answers(self, entities: Ints, roles: Ints) -> Answers:
+        return describe_answers(self.graph, self.search, entities, roles)
 
     def whole_contexts(self, entities: Ints, class_token: int) -> tuple[Ints, Ints]:
         """The entities' contexts and their keys, in the form that evidence has them."""

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-MAX_RELATIONS = 20_000
+from tailrank.engine.arrays import Bools
+
+MAX_RELATIONS = 5000
 COUNT_LEVELS = 12
 
 
@@ -13,6 +15,7 @@ class Search(NamedTuple):
     max_paths: int  # the most paths kept for one candidate
     simple: bool  # walk true simple paths, and read every fact from its head, as the paper does
     levels: int  # steps in which a context tells edge counts apart; 1 is a plain set, 0 leaves it out
+    fits: Bools  # (roles, roles) an edge in the second role can end at an answer of the first
 
 
 def most_hops(roles: int) -> int:

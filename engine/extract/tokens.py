@@ -61,7 +61,7 @@ def _context_token(graph: Adjacency, search: Search, run: int, without: int) -> 
         return PADDING
     # Counts of 1, 2 and 3 have a level each; then each doubling has one.
     level = count - 1 if count < 4 else int(rough_log2(count)) + 1
-    return FIRST_ROLE_TOKEN + min(level, search.levels - 1) * search.roles + role  # type: ignore[no-any-return]
+    return FIRST_ROLE_TOKEN + min(level, search.levels - 1) * search.roles + role
 
 
 @inline_kernel

@@ -55,7 +55,7 @@ def triples_of(graph: Adjacency) -> Ints:
     """The facts that a graph was built from."""
     runs = owners_of(graph.first_edge)
     origins, roles = owners_of(graph.first_run)[runs], graph.run_roles[runs]
-    return np.column_stack([origins, roles // 2, graph.neighbours])[roles % 2 == 0]
+    return np.column_stack([origins, roles // 2, graph.neighbours]).compress(roles % 2 == 0, axis=0)
 
 
 @inline_kernel

@@ -21,7 +21,7 @@ def explain_answers(
     attention = network.attention(evidence)
     # The expansion is repeatable, so these are the states that the evidence came from.
     walks = make_walks(extractor.search)
-    expand(extractor.graph, extractor.search, origin, walks)
+    expand(extractor.graph, extractor.search, origin, role, walks)
 
     names, first_pair = graph.entities.texts, evidence.first_pair.tolist()
     origin_roles = _roles_of(graph, origin)

@@ -43,14 +43,15 @@ class Ranker(RankingApi):
     ) -> None:
         """Use `Ranker.load`."""
         manifest = self.manifest = bundle.manifest
+        self.search = bundle.search
         self.graph = graph
-        extractor = Extractor(graph.adjacency, manifest.search)
+        extractor = Extractor(graph.adjacency, self.search)
         self.network = open_network(bundle, extractor, device, int(cache_mb * 2**20), fusion)
         self.scorer = Scorer(
             extractor, self.network, manifest.reflexive_flags(), manifest.has_prior, self.network.chunk_work
         )
         self._open_list = self.scorer.open_list()
-        self._shortlist = make_shortlist(self.scorer, np.arange(manifest.search.roles), _SHORTLIST_DEPTH)
+        self._shortlist = make_shortlist(self.scorer, np.arange(self.search.roles), _SHORTLIST_DEPTH)
         self._pool = ThreadPoolExecutor(threads, "tailrank") if threads > 1 else None
 
     @classmethod
@@ -92,8 +93,8 @@ class Ranker(RankingApi):
             facts=self.graph.fact_count,
             relations=list(self.manifest.relations),
             unknown_relations=dict(self.graph.unknown_relations),
-            hops=self.manifest.search.hops,
-            budget=self.manifest.search.budget,
+            hops=self.search.hops,
+            budget=self.search.budget,
         )
 
     def close(self) -> None:
@@ -103,7 +104,7 @@ class Ranker(RankingApi):
 
     def _warm(self) -> None:
         """Encode the paths around a sample of entities, and load the kernels with one real query."""
-        count = min(len(self.graph.entities), _WARMING_QUERIES, _WARMING_EDGES // self.manifest.search.budget)
+        count = min(len(self.graph.entities), _WARMING_QUERIES, _WARMING_EDGES // self.search.budget)
         for chunk in self.scorer.chunks(np.zeros(count, np.int64)):
             origins = np.arange(chunk.start, chunk.stop)
             if not self.network.prepare(self.scorer.extractor.evidence(open_queries(origins, origins * 0))):

@@ -81,7 +81,7 @@ def _place_of(entities: Ints, first: int, last: int, entity: int) -> int:
     """Where `entity` is in a range that holds it at most once, or -1. Without a branch, it vectorises."""
     found = 0
     for place in range(np.uint64(first), np.uint64(last)):
-        found += (np.int64(place) + 1) * (entities[place] == entity)  # type: ignore[assignment]
+        found += (np.int64(place) + 1) * (entities[place] == entity)
     return found - 1
 
 

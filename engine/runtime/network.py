@@ -63,15 +63,9 @@ class OnnxNetwork:
 
     def prior(self, entities: Ints, roles: Ints) -> Floats:
         table, rows = self._context_rows(*self.extractor.whole_contexts(entities, TAIL_CLASS))
-        answers, degrees = self.extractor.candidate_features(entities, roles)
+        answers = self.extractor.answers(entities, roles)._asdict()
         return self._prior.run_bound(
-            [
-                ("contexts", table),
-                ("rows", rows),
-                ("roles", roles),
-                ("answers", answers),
-                ("degrees", degrees),
-            ]
+            [("contexts", table), ("rows", rows), ("roles", roles), *answers.items()]
         )[0]
 
     def prepare(self, evidence: Evidence) -> bool:

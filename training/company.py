@@ -1,0 +1,32 @@
+"""Which roles meet at the same entities. A graph states no types, and this stands in for them."""
+
+import numpy as np
+
+from tailrank.engine.arrays import Bools, Floats, kernel
+from tailrank.engine.graph.adjacency import Adjacency
+
+
+@kernel
+def _count_meetings(graph: Adjacency, roles: int) -> Floats:
+    meetings = np.zeros((roles, roles), np.float32)
+    for entity in range(len(graph.keys)):
+        around = graph.run_roles[graph.first_run[entity] : graph.first_run[entity + 1]]
+        for one in around:
+            for other in around:
+                meetings[one, other] += 1
+    return meetings
+
+
+def company_of(graph: Adjacency, roles: int) -> Floats:
+    """(roles, roles) for each role, a unit vector of how many of its entities have each role."""
+    meetings = _count_meetings(graph, roles)
+    company: Floats = meetings / np.maximum(np.linalg.norm(meetings, axis=1, keepdims=True), 1)
+    return company
+
+
+def fitting_roles(graph: Adjacency, roles: int, least_likeness: float) -> Bools:
+    """(roles, roles) whether two roles end at alike entities. A role without facts fits every other."""
+    at_ends = company_of(graph, roles)[np.arange(roles) ^ 1]
+    unseen = ~at_ends.any(axis=1)
+    fits: Bools = (at_ends @ at_ends.T >= least_likeness) | unseen | unseen[:, None]
+    return fits
