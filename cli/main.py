@@ -1,5 +1,6 @@
 """The `tailrank` command, and the one place where errors become messages."""
 
+import io
 import logging
 import sys
 
@@ -31,6 +32,9 @@ for command in (
 
 
 def main() -> None:
+    # A name that the terminal's encoding lacks is still worth printing.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     logging.getLogger("tailrank").addHandler(handler)

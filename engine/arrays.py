@@ -29,14 +29,14 @@ def kernel(function: Function) -> Function:
     return _compile(function)
 
 
+def loop_kernel(function: Function) -> Function:
+    """A kernel that makes no array. It skips reference counting, which is an atomic write for each use."""
+    return _compile(function, _nrt=False)
+
+
 def inline_kernel(function: Function) -> Function:
-    """A kernel small enough to be pasted into the loops that call it."""
-    return _compile(function, forceinline=True)
-
-
-def vector_kernel(function: Function) -> Function:
-    """A kernel whose float sums may be reordered, so that its loops vectorise."""
-    return _compile(function, fastmath={"reassoc", "contract", "nsz", "arcp"})
+    """A loop kernel that is pasted into those that call it."""
+    return _compile(function, _nrt=False, forceinline=True)
 
 
 def offsets_of(sizes: Ints) -> Ints:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import NamedTuple, overload
 
 from tailrank.engine.arrays import Bools, Floats, Ints
@@ -63,7 +64,26 @@ class Candidate(NamedTuple):
     explanation: Explanation | None = None
 
 
-@dataclass(frozen=True, slots=True)
+def make_candidates(
+    names: Sequence[str],
+    entities: Ints,
+    scores: Floats,
+    supported: Bools,
+    known: Bools,
+    why: list[Explanation],
+) -> list[Candidate]:
+    rows = zip(
+        map(names.__getitem__, entities.tolist()),
+        scores.tolist(),
+        supported.tolist(),
+        known.tolist(),
+        why or repeat(None),
+        strict=False,
+    )
+    return list(map(Candidate._make, rows))
+
+
+@dataclass(slots=True)
 class Ranking:
     candidates: list[Candidate]  # best first
     budget_cut: bool  # the search spent its budget before it had walked every path
@@ -96,15 +116,9 @@ class Rankings(Sequence[Ranking]):
         if isinstance(chosen, range):
             return [self[one] for one in chosen]
         part = slice(self.offsets[chosen], self.offsets[chosen + 1])
-        columns = [
-            [self.names[entity] for entity in self.entities[part].tolist()],
-            self.scores[part].tolist(),
-            self.supported[part].tolist(),
-            self.known[part].tolist(),
-        ]
-        if self.explanations:
-            columns.append(self.explanations[part])
-        return Ranking(list(map(Candidate, *columns)), bool(self.budget_cut[chosen]), self.errors.get(chosen))
+        columns = self.entities[part], self.scores[part], self.supported[part], self.known[part]
+        candidates = make_candidates(self.names, *columns, self.explanations[part])
+        return Ranking(candidates, self.budget_cut.item(chosen), self.errors.get(chosen))
 
     def __iter__(self) -> Iterator[Ranking]:
         return (self[query] for query in range(len(self)))

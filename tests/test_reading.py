@@ -70,6 +70,7 @@ def test_fields_stay_as_typed(tmp_path, name, text, row):
     [
         ("short.tsv", b"a\tr\tb\n\nc\tr\n", "short.tsv, line 3: the tail is missing"),
         ("long.tsv", b"a\tr\tb\nc\tr\td\te\n", "long.tsv, line 2: found 4 fields"),
+        ("title.csv", b"My facts\na,r,b\n", "title.csv, line 1: found only 'My facts'"),
         ("hole.tsv", b"a\t\tb\n", "hole.tsv, line 1: the relation is missing"),
         ("late.tsv", b"a\tr\tb\n" * 20_000 + b"oops\n", "late.tsv, line 20001"),
         ("spans.csv", b'"a\nb",r,c\nx,r,y\nx,r,y\nd,r\n', "spans.csv, line 5"),
@@ -100,6 +101,12 @@ def test_a_first_row_that_may_be_a_header_is_reported(tmp_path, caplog):
     (tmp_path / "facts.tsv").write_text("e1\trel\te2\n" + TSV)
     assert len(read_facts(tmp_path / "facts.tsv").triples) == 4
     assert "If it is a header" in caplog.text
+
+
+def test_quoted_tsv_cells_are_reported(tmp_path, caplog):
+    (tmp_path / "facts.tsv").write_text('"a"\t"r"\t"b"\n')
+    assert rows_of(read_facts(tmp_path / "facts.tsv")) == {('"a"', '"r"', '"b"')}
+    assert "in quotes" in caplog.text
 
 
 def test_duplicates_merge_and_self_loops_are_counted(tmp_path):

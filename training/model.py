@@ -158,10 +158,8 @@ class Report(nn.Module):
         """(candidates,) scores, from what the query token attended to."""
         queries = pooled.candidate_queries
         states = take(pooled.query_states, queries)
-        scores: Tensor
         if not self.shape.enriched:
-            scores = self.head(self.fusion.finish(states, pooled.attended))
-            return scores.flatten()
+            return self._finish(states, pooled.attended).flatten()
         width, heads = self.shape.width, self.shape.heads
         gates = self.gates(pooled.query_states).split_with_sizes([width, width, heads], -1)
         path_gate, context_gate, amount_gate = (take(gate, queries) for gate in gates)
@@ -169,11 +167,15 @@ class Report(nn.Module):
         amounts = pooled.totals.log()
         states = states + pooled.candidate_states * context_gate
         states = states + self.statistics(torch.cat([amounts, pooled.candidate_features], -1))
-        scores = self.head(self.fusion.finish(states, pooled.attended * path_gate))
+        scores = self._finish(states, pooled.attended * path_gate)
         scores = scores + (amounts * amount_gate).mean(-1, keepdim=True)
         traits = torch.cat([pooled.candidate_states, pooled.candidate_features[:, :ENTITY_FEATURES]], -1)
         prior = (take(self._prior_weights(pooled.roles), queries) * traits).sum(-1)
-        return torch.add(prior, (scores * pooled.reached).flatten())
+        return prior + (scores * pooled.reached).flatten()
+
+    def _finish(self, states: Tensor, attended: Tensor) -> Tensor:
+        scores: Tensor = self.head(self.fusion.finish(states, attended))
+        return scores
 
     def prior(
         self,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Floats, Ints, SmallInts, inline_kernel, kernel
+from tailrank.engine.arrays import Bools, Floats, Ints, SmallInts, inline_kernel, kernel, loop_kernel
 from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.tokens import (
     CLASS,
@@ -72,6 +72,7 @@ class _Groups(NamedTuple):
     path_tallies: Floats  # (paths, 3) ends, known answers among them, and the flow into those
     path_owners: SmallInts  # (paths,) the last group seen with this path
     path_places: SmallInts  # (paths,) index in the evidence, or -1
+    origin_features: Floats  # (1, ENTITY_FEATURES)
 
 
 @inline_kernel
@@ -79,11 +80,11 @@ def log_count(count: float) -> np.float32:
     return rough_log2(count + 1) * LOG_SCALE
 
 
-@kernel
+@loop_kernel
 def _group_states(
     graph: Adjacency, walks: Walks, states: int, paths: int, role: int, listed: Ints, groups: _Groups
 ) -> int:
-    slots, entities, known, last_state, next_state, _, tallies, path_owners, path_places = groups
+    slots, entities, known, last_state, next_state, _, tallies, path_owners, path_places, _ = groups
     mask = clear_slots(slots, min(states + len(listed), len(graph.keys)))
     start, end = edges_in_role(graph, walks.ends[0], role)
     for path in range(paths):
@@ -221,11 +222,14 @@ def _make_room(graph: Adjacency, search: Search, queries: Queries) -> tuple[Evid
         np.empty((states, 3), np.float32),
         np.empty(states, np.int32),
         np.empty(states, np.int32),
+        np.empty((1, ENTITY_FEATURES), np.float32),
     )
 
 
-@inline_kernel
-def _trim(full: Evidence, paths: int, candidates: int, pairs: int) -> Evidence:
+@kernel
+def _trim(full: Evidence) -> Evidence:
+    paths, candidates = full.first_path[-1], full.first_candidate[-1]
+    pairs = full.first_pair[candidates]
     return Evidence(
         full.roles,
         full.cut,
@@ -254,8 +258,22 @@ def extract(graph: Adjacency, contents: Ints, search: Search, queries: Queries) 
     others. The origin is reached by the empty path.
     """
     out, groups = _make_room(graph, search, queries)
-    walks, origin_features = make_walks(search), np.empty((1, ENTITY_FEATURES), np.float32)
+    _fill(graph, contents, search, queries, make_walks(search), groups, out)
+    return _trim(out)
+
+
+@loop_kernel
+def _fill(
+    graph: Adjacency,
+    contents: Ints,
+    search: Search,
+    queries: Queries,
+    walks: Walks,
+    groups: _Groups,
+    out: Evidence,
+) -> None:
     paths = candidates = pairs = out.first_pair[0] = 0
+    origin_features = groups.origin_features
     for query in range(len(queries.origins)):
         origin, role = queries.origins[query], queries.roles[query]
         listed = queries.listed[queries.first_listed[query] : queries.first_listed[query + 1]]
@@ -298,4 +316,3 @@ def extract(graph: Adjacency, contents: Ints, search: Search, queries: Queries) 
             out.contexts[row, WITHOUT], out.context_keys[row] = without, content + candidate_class
             candidates += 1
         out.first_path[query + 1], out.first_candidate[query + 1] = paths, candidates
-    return _trim(out, paths, candidates, pairs)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Floats, Ints, SmallInts, inline_kernel, kernel
+from tailrank.engine.arrays import Bools, Floats, Ints, SmallInts, inline_kernel, kernel, loop_kernel
 from tailrank.engine.extract.search import Search
 from tailrank.engine.graph.adjacency import Adjacency
 from tailrank.engine.hashing import clear_slots, intern, scramble, slots_for
@@ -74,7 +74,7 @@ def _band(chance: float, penalty: int) -> int:
     return min(max(band, 0), _BANDS - 1 - _MISFIT_BANDS) + penalty
 
 
-@kernel
+@inline_kernel
 def _ration(
     graph: Adjacency, walks: Walks, begin: int, end: int, allowance: int, fits: Bools, misfit: int
 ) -> tuple[int, int, int]:
@@ -105,7 +105,7 @@ def _visited(ends: SmallInts, parents: SmallInts, state: int, entity: int) -> bo
     return state >= 0
 
 
-@kernel
+@loop_kernel
 def expand(graph: Adjacency, search: Search, origin: int, role: int, walks: Walks) -> tuple[int, int, bool]:
     """Fill `walks`. Returns the number of states, the number of paths, and whether the budget cut in."""
     first_run, first_edge, neighbours = graph.first_run, graph.first_edge, graph.neighbours

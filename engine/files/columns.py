@@ -1,6 +1,7 @@
 """The one reader of facts and queries: any supported file, as blocks of head, relation and tail."""
 
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -13,6 +14,8 @@ import pyarrow as pa
 from tailrank.engine.arrays import Ints
 from tailrank.engine.errors import InputError
 from tailrank.engine.files.rows import BLOCK_ROWS, FilePath, Rows, read_lines, read_rows
+
+log = logging.getLogger(__name__)
 
 FACT_COLUMNS = ["head", "relation", "tail"]
 _HEADINGS = (
@@ -74,6 +77,10 @@ def _read_text(path: FilePath) -> Iterator[Block]:
         if not places:
             first = rows.cells[0].as_py()[: rows.widths[0]]
             places = _find_columns(first)
+            if all(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in first):
+                log.warning(
+                    "%s: its cells are in quotes, and only in CSV are quotes not part of a name.", path
+                )
             if _is_header(places, len(first)):
                 header, rows = first, Rows(rows.cells[1:], rows.lines[1:], rows.widths[1:])
             else:
@@ -84,6 +91,11 @@ def _read_text(path: FilePath) -> Iterator[Block]:
             int(row): f"found {rows.widths[row]} fields, expected {width} ({expected})"
             for row in np.flatnonzero(rows.widths > width)
         }
+        if not header:
+            for row in np.flatnonzero(rows.widths == 1).tolist():
+                problems[row] = (
+                    f"found only {rows.cells[row][0].as_py()[:40]!r}, expected head, relation, tail; remove titles and notes"
+                )
         cells = pa.table([_column(rows, place) for place in places], FACT_COLUMNS)
         yield Block(cells, rows.lines, problems, headed=bool(header))
 

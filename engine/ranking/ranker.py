@@ -21,13 +21,13 @@ from tailrank.engine.ranking.explain import explain_answers
 from tailrank.engine.ranking.numbering import number_candidates, number_facts, number_queries, number_query
 from tailrank.engine.ranking.scorer import Scorer
 from tailrank.engine.ranking.top import Top, make_shortlist, select_top
-from tailrank.engine.results import Description, Explanation, Ranking, Rankings
+from tailrank.engine.results import Description, Explanation, Ranking, Rankings, make_candidates
 from tailrank.engine.runtime.network import Fusion, open_network
 
 DEFAULT_CACHE_MB = 256
 _SHORTLIST_DEPTH = 512
-_WARMING_QUERIES = 2048
-_WARMING_EDGES = 1 << 21
+_WARMING_QUERIES = 4096
+_WARMING_EDGES = 1 << 22
 
 Result = TypeVar("Result")
 
@@ -103,22 +103,30 @@ class Ranker(RankingApi):
             pool.shutdown()
 
     def _warm(self) -> None:
-        """Encode the paths around a sample of entities, and load the kernels with one real query."""
-        count = min(len(self.graph.entities), _WARMING_QUERIES, _WARMING_EDGES // self.search.budget)
+        """Encode the paths of a sample of the queries that the graph answers, and load every kernel."""
+        graph = self.graph.adjacency
+        count = min(len(graph.run_roles), _WARMING_QUERIES, _WARMING_EDGES // self.search.budget)
+        runs = np.linspace(0, len(graph.run_roles) - 1, count, dtype=np.int64)
+        origins, roles = (
+            np.searchsorted(graph.first_run, runs, "right") - 1,
+            graph.run_roles[runs].astype(np.int64),
+        )
         for chunk in self.scorer.chunks(np.zeros(count, np.int64)):
-            origins = np.arange(chunk.start, chunk.stop)
-            if not self.network.prepare(self.scorer.extractor.evidence(open_queries(origins, origins * 0))):
+            if not self.network.prepare(
+                self.scorer.extractor.evidence(open_queries(origins[chunk], roles[chunk]))
+            ):
                 break
-        self.rank_tails(self.graph.entities.texts[0], self.graph.relations.texts[0])
+        self.rank_tails(
+            self.graph.entities.texts[0], self.graph.relations.texts[0], include_known=True, explain=True
+        )
 
     def _rank_one(self, query: Query, options: Options) -> Ranking:
         origin, role = number_query(self.graph, query)
         origins, roles = np.array([origin]), np.array([role])
         top = self._top(origins, roles, [number_candidates(self.graph, options.candidates)], options)
         explanations = self._explain(origins, roles, top) if options.explain else []
-        return Rankings(
-            self.graph.entities.texts, np.array([0, len(top.scores)]), *top[1:], explanations, {}
-        )[0]
+        candidates = make_candidates(self.graph.entities.texts, *top[1:-1], explanations)
+        return Ranking(candidates, top.cut.item(0))
 
     def _rank_many(self, queries: list[Query], options: Options, keep_going: bool) -> Rankings:
         shared = number_candidates(self.graph, options.candidates)

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Floats, Ints, kernel, offsets_of
+from tailrank.engine.arrays import Bools, Floats, Ints, loop_kernel, offsets_of
 from tailrank.engine.errors import ModelError
 from tailrank.engine.extract.evidence import Evidence, Queries
 from tailrank.engine.extract.extractor import Extractor, listed_queries
@@ -27,7 +27,7 @@ class Network(Protocol):
         """(roles, entities) the score of an entity that no path reaches, if the model has a prior."""
 
 
-@kernel
+@loop_kernel
 def _settle(
     scores: Floats, entities: Ints, first: Ints, origins: Ints, roles: Ints, reflexive: Bools
 ) -> bool:

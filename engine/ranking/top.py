@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Floats, Ints, inline_kernel, kernel
+from tailrank.engine.arrays import Bools, Floats, Ints, inline_kernel, kernel, loop_kernel
 from tailrank.engine.extract.evidence import Evidence, Queries
 from tailrank.engine.graph.adjacency import Adjacency, edges_in_role, leads_to
 from tailrank.engine.ranking.scorer import Scorer
 
 _ENTITY_BITS = 0xFFFFFFFF
+_NOBODY = np.iinfo(np.int64).max  # stands behind every entity
 
 
 class Top(NamedTuple):
@@ -54,7 +55,7 @@ def _replace_worst(heap: Ints, size: int, standing: int) -> None:
     heap[place] = standing
 
 
-@kernel
+@loop_kernel
 def _offer(heaps: Ints, entities: Ints, scores: Floats) -> None:
     for row in range(len(heaps)):
         heap = heaps[row]
@@ -67,7 +68,7 @@ def _offer(heaps: Ints, entities: Ints, scores: Floats) -> None:
 def make_shortlist(scorer: Scorer, roles: Ints, depth: int) -> Shortlist:
     """Scan every entity's prior for these distinct roles."""
     depth = min(depth, scorer.extractor.entity_count) if scorer.has_prior else 0
-    standings = np.full((len(roles), depth), np.iinfo(np.int64).max)
+    standings = np.full((len(roles), depth), _NOBODY)
     for entities, scores in scorer.priors(roles) if depth else ():
         _offer(standings, entities, scores)
     standings.sort(axis=1)
@@ -77,12 +78,72 @@ def make_shortlist(scorer: Scorer, roles: Ints, depth: int) -> Shortlist:
 
 
 @inline_kernel
-def _place_of(entities: Ints, first: int, last: int, entity: int) -> int:
-    """Where `entity` is in a range that holds it at most once, or -1. Without a branch, it vectorises."""
+def _place_of(entities: Ints, entity: int) -> int:
+    """Where `entity` is among distinct ones, or -1. Without a branch, it vectorises."""
     found = 0
-    for place in range(np.uint64(first), np.uint64(last)):
-        found += (np.int64(place) + 1) * (entities[place] == entity)
+    for place in range(len(entities)):
+        found += (place + 1) * (entities[place] == entity)
     return found - 1
+
+
+@loop_kernel
+def _offer_unreached(
+    graph: Adjacency, origin: int, role: int, scored: Ints, standings: Ints, heap: Ints
+) -> bool:
+    """Offer a shortlist's entities, but for those already `scored`. Returns whether it was deep enough."""
+    start, end = edges_in_role(graph, origin, role)
+    for standing in standings:
+        if standing >= heap[0]:
+            return True
+        entity = standing & _ENTITY_BITS
+        if _place_of(scored, entity) < 0 and not leads_to(graph, start, end, entity):
+            _replace_worst(heap, len(heap), standing)
+    return len(standings) == len(graph.keys)
+
+
+@loop_kernel
+def _select(
+    graph: Adjacency,
+    queries: Queries,
+    evidence: Evidence,
+    scores: Floats,
+    shortlist: Shortlist,
+    include_known: bool,
+    room: Ints,
+    top: Top,
+) -> bool:
+    total, sure = 0, True
+    for query in range(len(queries.origins)):
+        origin, role = queries.origins[query], queries.roles[query]
+        first, last = evidence.first_candidate[query], evidence.first_candidate[query + 1]
+        scored = evidence.entities[first:last]
+        heap = room[: len(room) if queries.open[query] else len(scored)]
+        for place in range(len(heap)):
+            heap[place] = _NOBODY
+        for candidate in range(first, last):
+            standing = _standing(scores[candidate], evidence.entities[candidate])
+            if standing < heap[0] and (include_known or not evidence.known[candidate]):
+                _replace_worst(heap, len(heap), standing)
+        if queries.open[query] and shortlist.standings.shape[1]:
+            sure &= _offer_unreached(
+                graph, origin, role, scored, shortlist.standings[shortlist.rows[role]], heap
+            )
+
+        for place in range(len(heap) - 1, 0, -1):
+            worst = heap[0]
+            _replace_worst(heap, place, heap[place])
+            heap[place] = worst
+        for standing in heap:
+            if standing != _NOBODY:
+                entity = top.entities[total] = standing & _ENTITY_BITS
+                top.scores[total] = _score_of(standing)
+                at = first + _place_of(scored, entity)
+                has_pairs = at >= first and evidence.first_pair[at + 1] > evidence.first_pair[at]
+                top.supported[total] = has_pairs and entity != origin
+                top.known[total] = at >= first and evidence.known[at]
+                top.counts[query] += 1
+                total += 1
+    return sure
 
 
 @kernel
@@ -96,55 +157,11 @@ def select_top(
     include_known: bool,
 ) -> tuple[Top, bool]:
     """The best answers of each query, and whether the shortlist was deep enough to be sure of them."""
-    entities, nobody = evidence.entities, np.iinfo(np.int64).max
-    top_k = min(top_k, len(graph.keys))
-    room = min(top_k * len(queries.origins), len(scores) + top_k * queries.open.sum())
-    counts, best, best_scores = (
-        np.zeros(len(queries.origins), np.int64),
-        np.empty(room, np.int64),
-        np.empty(room, np.float32),
-    )
-    supported, known = np.empty(room, np.bool_), np.empty(room, np.bool_)
-    heap = np.empty(top_k, np.int64)
-    total, sure = 0, True
-    for query in range(len(queries.origins)):
-        first, last = evidence.first_candidate[query], evidence.first_candidate[query + 1]
-        size = top_k if queries.open[query] else min(top_k, last - first)
-        heap[:size] = nobody
-        for candidate in range(first, last):
-            standing = _standing(scores[candidate], entities[candidate])
-            if standing < heap[0] and (include_known or not evidence.known[candidate]):
-                _replace_worst(heap, size, standing)
-
-        if queries.open[query] and shortlist.standings.shape[1]:
-            role = queries.roles[query]
-            start, end = edges_in_role(graph, queries.origins[query], role)
-            settled = shortlist.standings.shape[1] == len(graph.keys)
-            for standing in shortlist.standings[shortlist.rows[role]]:
-                if standing >= heap[0]:
-                    settled = True
-                    break
-                entity = standing & _ENTITY_BITS
-                if _place_of(entities, first, last, entity) < 0 and not leads_to(graph, start, end, entity):
-                    _replace_worst(heap, size, standing)
-            sure &= settled
-
-        for place in range(size - 1, 0, -1):
-            worst = heap[0]
-            _replace_worst(heap, place, heap[place])
-            heap[place] = worst
-        for standing in heap[:size]:
-            if standing != nobody:
-                best[total], best_scores[total] = standing & _ENTITY_BITS, _score_of(standing)
-                candidate = _place_of(entities, first, last, best[total])
-                known[total] = candidate >= 0 and evidence.known[candidate]
-                supported[total] = (
-                    candidate >= 0
-                    and evidence.first_pair[candidate + 1] > evidence.first_pair[candidate]
-                    and best[total] != queries.origins[query]
-                )
-                counts[query] += 1
-                total += 1
-    return Top(
-        counts, best[:total], best_scores[:total], supported[:total], known[:total], evidence.cut
-    ), sure
+    count, top_k = len(queries.origins), min(top_k, len(graph.keys))
+    most = min(top_k * count, len(scores) + top_k * queries.open.sum())
+    counts, entities, best = np.zeros(count, np.int64), np.empty(most, np.int64), np.empty(most, np.float32)
+    supported, known = np.empty(most, np.bool_), np.empty(most, np.bool_)
+    top = Top(counts, entities, best, supported, known, evidence.cut)
+    sure = _select(graph, queries, evidence, scores, shortlist, include_known, np.empty(top_k, np.int64), top)
+    total = counts.sum()
+    return Top(counts, entities[:total], best[:total], supported[:total], known[:total], evidence.cut), sure

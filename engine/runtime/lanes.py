@@ -16,6 +16,24 @@ def _pointer(context: Any, builder: Any, kind: Any, array: Any, start: Any) -> A
     return builder.bitcast(builder.gep(data, [start]), _VECTOR.as_pointer())
 
 
+def _spread(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(_VECTOR(ir.Undefined), scalar, cgutils.int32_t(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def divide(_: Any, values: Any, at: Any, divisor: Any) -> Any:
+    """`values.flat[at:][:8] /= divisor`, for a contiguous array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target = _pointer(context, builder, values, *arguments[:2])
+        builder.store(
+            builder.fdiv(builder.load(target, align=4), _spread(builder, arguments[2])), target, align=4
+        )
+
+    return types.void(values, types.intp, types.float32), generate
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def add_scaled(_: Any, sums: Any, sums_at: Any, terms: Any, terms_at: Any, scale: Any) -> Any:
     """`sums.flat[sums_at:][:8] += scale * terms.flat[terms_at:][:8]`, for contiguous arrays."""
@@ -23,9 +41,7 @@ def add_scaled(_: Any, sums: Any, sums_at: Any, terms: Any, terms_at: Any, scale
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         target = _pointer(context, builder, sums, *arguments[:2])
         source = builder.load(_pointer(context, builder, terms, *arguments[2:4]), align=4)
-        scales = builder.insert_element(_VECTOR(ir.Undefined), arguments[4], cgutils.int32_t(0))
-        scales = builder.shuffle_vector(scales, scales, ir.VectorType(cgutils.int32_t, LANES)(None))
-        scaled = builder.fmul(source, scales, flags=["contract"])
+        scaled = builder.fmul(source, _spread(builder, arguments[4]), flags=["contract"])
         builder.store(
             builder.fadd(builder.load(target, align=4), scaled, flags=["contract"]), target, align=4
         )

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Floats, Ints, vector_kernel
+from tailrank.engine.arrays import Floats, Ints, inline_kernel, kernel, loop_kernel
 from tailrank.engine.extract.evidence import PAIR_FEATURES, PATH_FEATURES, Evidence
-from tailrank.engine.runtime.lanes import LANES, add_scaled, dot
+from tailrank.engine.runtime.lanes import LANES, add_scaled, divide, dot
 from tailrank.engine.runtime.layout import KEY, LOGIT_LIMIT, QUERY, VALUE
 
 
@@ -20,12 +20,24 @@ class RoleWeights(NamedTuple):
     feature_values: Floats  # (path features, width)
 
 
+class _Tokens(NamedTuple):
+    """What the query tokens attend to. Each weight starts as a logit."""
+
+    askers: Floats  # (queries, 4 * width)
+    path_logits: Floats  # (paths, heads)
+    path_values: Floats  # (paths, width)
+    own_weights: Floats  # (queries, heads)
+    context_weights: Floats  # (queries + candidates, heads)
+    pair_weights: Floats  # (pairs, heads)
+
+
+# The fields of `Pooled` that the evidence lacks: query states, candidate states, attended, totals, reached.
 Sums = tuple[Floats, Floats, Floats, Floats, Floats]
 
 
-@vector_kernel
+@loop_kernel
 def _exponentiate(values: Floats) -> None:
-    """exp of clamped logits, in place, to a few parts in ten million. Unlike libm's, it vectorises."""
+    """exp of clamped logits, in place, to a few parts in a million. Unlike libm's, it vectorises."""
     limit = np.float32(LOGIT_LIMIT)
     for place in range(len(values)):
         power = min(max(values[place], -limit), limit) * np.float32(1.4426950408889634)
@@ -37,15 +49,163 @@ def _exponentiate(values: Floats) -> None:
         values[place] = series * np.int32((np.int32(whole) + 127) << 23).view(np.float32)
 
 
+@inline_kernel
+def _match(
+    width: int, heads: int, askers: Floats, query: int, keys: Floats, keys_at: int, out: Floats, row: int
+) -> None:
+    """A query token against one key, by head."""
+    for head in range(heads):
+        logit = np.float32(0)
+        for at in range(head * (width // heads), (head + 1) * (width // heads), LANES):
+            logit += dot(askers, (4 * query + QUERY) * width + at, keys, keys_at + at)
+        out[row, head] = logit
+
+
+@inline_kernel
+def _add(
+    width: int,
+    heads: int,
+    sums: Floats,
+    totals: Floats,
+    candidate: int,
+    values: Floats,
+    values_at: int,
+    weights: Floats,
+    row: int,
+) -> None:
+    """One token's weighted value into a candidate's sum."""
+    for head in range(heads):
+        weight = weights[row, head]
+        totals[candidate, head] += weight
+        for at in range(head * (width // heads), (head + 1) * (width // heads), LANES):
+            add_scaled(sums, candidate * width + at, values, values_at + at, weight)
+
+
+@inline_kernel
+def _context_logits(
+    width: int,
+    heads: int,
+    enriched: bool,
+    roles: RoleWeights,
+    contexts: Floats,
+    rows: Ints,
+    evidence: Evidence,
+    tokens: _Tokens,
+) -> None:
+    askers, queries = tokens.askers, len(evidence.roles)
+    for query in range(queries):
+        for at in range(4 * width):
+            askers[query, at] = roles.rows[evidence.roles[query], at] + enriched * contexts[rows[query], at]
+        _match(width, heads, askers, query, askers, (4 * query + KEY) * width, tokens.own_weights, query)
+    for context in range(len(rows)):
+        query = context if context < queries else evidence.candidate_queries[context - queries]
+        _match(
+            width,
+            heads,
+            askers,
+            query,
+            contexts,
+            (4 * rows[context] + KEY) * width,
+            tokens.context_weights,
+            context,
+        )
+
+
+@inline_kernel
+def _path_logits(
+    width: int,
+    heads: int,
+    enriched: bool,
+    roles: RoleWeights,
+    paths: Floats,
+    rows: Ints,
+    evidence: Evidence,
+    tokens: _Tokens,
+) -> None:
+    logits, values, first_pair = tokens.path_logits, tokens.path_values, evidence.first_pair
+    for query in range(len(evidence.roles)):
+        weights = roles.feature_logits[evidence.roles[query]]
+        for path in range(evidence.first_path[query], evidence.first_path[query + 1]):
+            _match(width, heads, tokens.askers, query, paths, 2 * rows[path] * width, logits, path)
+            for at in range(0, width, LANES):
+                add_scaled(values, path * width + at, paths, (2 * rows[path] + 1) * width + at, np.float32(1))
+            for feature in range(PATH_FEATURES * enriched):
+                amount = evidence.path_features[path, feature]
+                if amount:
+                    for head in range(heads):
+                        logits[path, head] += amount * weights[feature, head]
+                    for at in range(0, width, LANES):
+                        add_scaled(
+                            values, path * width + at, roles.feature_values, feature * width + at, amount
+                        )
+        for pair in range(
+            first_pair[evidence.first_candidate[query]], first_pair[evidence.first_candidate[query + 1]]
+        ):
+            for head in range(heads):
+                logit = logits[evidence.pair_paths[pair], head]
+                for feature in range(PAIR_FEATURES * enriched):
+                    logit += evidence.pair_features[pair, feature] * weights[PATH_FEATURES + feature, head]
+                tokens.pair_weights[pair, head] = logit
+
+
+@inline_kernel
+def _sum_values(
+    width: int, heads: int, contexts: Floats, rows: Ints, evidence: Evidence, tokens: _Tokens, out: Sums
+) -> None:
+    query_states, states, sums, totals, reached = out
+    queries = len(evidence.roles)
+    for query in range(queries):
+        for at in range(width):
+            query_states[query, at] = tokens.askers[query, at]
+    for candidate in range(len(evidence.entities)):
+        query = evidence.candidate_queries[candidate]
+        _add(
+            width,
+            heads,
+            sums,
+            totals,
+            candidate,
+            tokens.askers,
+            (4 * query + VALUE) * width,
+            tokens.own_weights,
+            query,
+        )
+        for context in (query, queries + candidate):
+            values_at = (4 * rows[context] + VALUE) * width
+            _add(width, heads, sums, totals, candidate, contexts, values_at, tokens.context_weights, context)
+        first, last = evidence.first_pair[candidate], evidence.first_pair[candidate + 1]
+        for pair in range(first, last):
+            values_at = evidence.pair_paths[pair] * width
+            _add(
+                width,
+                heads,
+                sums,
+                totals,
+                candidate,
+                tokens.path_values,
+                values_at,
+                tokens.pair_weights,
+                pair,
+            )
+        reached[candidate, 0] = last > first
+        for at in range(0, width, LANES):
+            divide(sums, candidate * width + at, totals[candidate, at // (width // heads)])
+            add_scaled(
+                states,
+                candidate * width + at,
+                contexts,
+                4 * rows[queries + candidate] * width + at,
+                np.float32(1),
+            )
+
+
 @cache
 def pooling_kernel(
     width: int, heads: int, enriched: bool
 ) -> Callable[[RoleWeights, Floats, Floats, Ints, Ints, Evidence], Sums]:
     """The kernel for one shape of model. With constant sizes its inner loops unroll."""
-    head_width = width // heads
-    key, value, row_width = KEY * width, VALUE * width, 4 * width
 
-    @vector_kernel
+    @kernel
     def pool(
         roles: RoleWeights,
         paths: Floats,
@@ -54,112 +214,28 @@ def pooling_kernel(
         context_rows: Ints,
         evidence: Evidence,
     ) -> Sums:
-        """The inputs of readout.onnx: query states, candidate states, attended, totals and reached."""
-        first_path, first_candidate, first_pair = (
-            evidence.first_path,
-            evidence.first_candidate,
-            evidence.first_pair,
+        queries, candidates = len(evidence.roles), len(evidence.entities)
+        first_pair = queries + len(context_rows)
+        weights = np.empty((first_pair + len(evidence.pair_paths), heads), np.float32)
+        tokens = _Tokens(
+            np.empty((queries, 4 * width), np.float32),
+            np.empty((len(path_rows), heads), np.float32),
+            np.zeros((len(path_rows), width), np.float32),
+            weights[:queries],
+            weights[queries:first_pair],
+            weights[first_pair:],
         )
-        queries, candidates, pairs = len(evidence.roles), len(evidence.entities), len(evidence.pair_paths)
-        askers = np.empty((queries, row_width), np.float32)
-        path_logits = np.zeros((len(path_rows), heads), np.float32)
-        path_values = np.empty((len(path_rows), width), np.float32)
-        # A row for each pair, each context (origins first), and each query token.
-        weights = np.zeros((pairs + len(context_rows) + queries, heads), np.float32)
-        first_context, first_own = pairs, pairs + len(context_rows)
-
-        for query in range(queries):
-            role, asking = evidence.roles[query], query * row_width + QUERY * width
-            for at in range(row_width):
-                askers[query, at] = roles.rows[role, at] + (
-                    contexts[context_rows[query], at] if enriched else 0
-                )
-            for at in range(0, width, LANES):
-                head = at // head_width
-                weights[first_own + query, head] += dot(
-                    askers, asking + at, askers, query * row_width + key + at
-                )
-                weights[first_context + query, head] += dot(
-                    askers, asking + at, contexts, context_rows[query] * row_width + key + at
-                )
-            for context in range(queries + first_candidate[query], queries + first_candidate[query + 1]):
-                keys = context_rows[context] * row_width + key
-                for at in range(0, width, LANES):
-                    weights[first_context + context, at // head_width] += dot(
-                        askers, asking + at, contexts, keys + at
-                    )
-
-            feature_logits = roles.feature_logits[role]
-            for path in range(first_path[query], first_path[query + 1]):
-                keys = path_rows[path] * 2 * width
-                for at in range(width):
-                    path_values[path, at] = paths[path_rows[path], width + at]
-                for at in range(0, width, LANES):
-                    path_logits[path, at // head_width] += dot(askers, asking + at, paths, keys + at)
-                for feature in range(PATH_FEATURES if enriched else 0):
-                    amount = evidence.path_features[path, feature]
-                    for head in range(heads):
-                        path_logits[path, head] += amount * feature_logits[feature, head]
-                    for at in range(0, width, LANES):
-                        add_scaled(
-                            path_values, path * width + at, roles.feature_values, feature * width + at, amount
-                        )
-            for pair in range(first_pair[first_candidate[query]], first_pair[first_candidate[query + 1]]):
-                path = evidence.pair_paths[pair]
-                for head in range(heads):
-                    logit = path_logits[path, head]
-                    for feature in range(PAIR_FEATURES if enriched else 0):
-                        logit += (
-                            evidence.pair_features[pair, feature]
-                            * feature_logits[PATH_FEATURES + feature, head]
-                        )
-                    weights[pair, head] = logit
+        out = (
+            np.empty((queries, width), np.float32),
+            np.zeros((candidates, width), np.float32),
+            np.zeros((candidates, width), np.float32),
+            np.zeros((candidates, heads), np.float32),
+            np.empty((candidates, 1), np.float32),
+        )
+        _context_logits(width, heads, enriched, roles, contexts, context_rows, evidence, tokens)
+        _path_logits(width, heads, enriched, roles, paths, path_rows, evidence, tokens)
         _exponentiate(weights.reshape(-1))
-
-        states = np.empty((candidates, width), np.float32)
-        attended = np.zeros((candidates, width), np.float32)
-        totals = np.empty((candidates, heads), np.float32)
-        reached = np.empty((candidates, 1), np.float32)
-        for candidate in range(candidates):
-            query = evidence.candidate_queries[candidate]
-            own, origin, context = (
-                first_own + query,
-                first_context + query,
-                first_context + queries + candidate,
-            )
-            row = context_rows[queries + candidate]
-            for at in range(width):
-                states[candidate, at] = contexts[row, at]
-            first, last = first_pair[candidate], first_pair[candidate + 1]
-            reached[candidate, 0] = last > first
-            for head in range(heads):
-                total = weights[own, head] + weights[origin, head] + weights[context, head]
-                for pair in range(first, last):
-                    total += weights[pair, head]
-                totals[candidate, head], share = total, np.float32(1) / total
-                for at in range(head * head_width, (head + 1) * head_width, LANES):
-                    out = candidate * width + at
-                    add_scaled(
-                        attended, out, askers, query * row_width + value + at, weights[own, head] * share
-                    )
-                    add_scaled(
-                        attended,
-                        out,
-                        contexts,
-                        context_rows[query] * row_width + value + at,
-                        weights[origin, head] * share,
-                    )
-                    add_scaled(
-                        attended, out, contexts, row * row_width + value + at, weights[context, head] * share
-                    )
-                    for pair in range(first, last):
-                        add_scaled(
-                            attended,
-                            out,
-                            path_values,
-                            evidence.pair_paths[pair] * width + at,
-                            weights[pair, head] * share,
-                        )
-        return askers[:, :width].copy(), states, attended, totals, reached
+        _sum_values(width, heads, contexts, context_rows, evidence, tokens, out)
+        return out
 
     return pool

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from tailrank.engine.arrays import Ints, SmallInts, kernel
+from tailrank.engine.arrays import Ints, SmallInts, loop_kernel
 from tailrank.engine.hashing import intern, slots_for
 from tailrank.engine.runtime.sessions import Device, DeviceArray, Session
 
@@ -13,7 +13,7 @@ from tailrank.engine.runtime.sessions import Device, DeviceArray, Session
 _INDEX_BYTES_A_ROW = 8 + 4 * 4
 
 
-@kernel
+@loop_kernel
 def _claim(slots: SmallInts, stored: Ints, count: int, keys: Ints, rows: Ints, new: Ints) -> int:
     """Find each key's row; new keys get the next ones. Returns how many were new, or -1 on overflow."""
     added = 0
@@ -53,7 +53,7 @@ class VectorTable:
 
     def look_up(self, keys: Ints, tokens_at: Callable[[Ints], Iterable[Ints]]) -> tuple[DeviceArray, Ints]:
         """The table, and each key's row in it. `tokens_at` is given the places of the keys to encode."""
-        rows, new = np.empty((2, len(keys)), np.int64)
+        rows, new = np.empty_like(keys), np.empty_like(keys)
         with self._lock:
             # Put back only once it is whole again, so that an interrupt leaves no key without its vector.
             table, self._kept = self._kept, None
