@@ -2,6 +2,7 @@
 
 import io
 import logging
+import signal
 import sys
 
 import typer
@@ -35,6 +36,8 @@ def main() -> None:
     # A name that the terminal's encoding lacks is still worth printing.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Leaving by an exception removes half-written output.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     logging.getLogger("tailrank").addHandler(handler)

@@ -10,12 +10,22 @@ import typer
 from tailrank.cli import options
 from tailrank.cli.display import notices, print_json, print_ranking
 from tailrank.cli.signals import stop_requests
-from tailrank.engine import InputError, Ranker
+from tailrank.engine import Ranker, UnknownNameError
 from tailrank.engine.api import DEFAULT_TOP_K
 from tailrank.engine.batch import rank_file
 from tailrank.engine.files.columns import read_names
 from tailrank.engine.files.writers import check_output
 from tailrank.engine.ranking.ranker import DEFAULT_CACHE_MB
+
+
+def _read_candidates(path: Path | None, ranker: Ranker) -> list[str] | None:
+    if path is None:
+        return None
+    names = read_names(path)
+    for name, line in names.items():
+        if name not in ranker.graph.entities.numbers:
+            raise UnknownNameError(f"{path}, line {line}: {ranker.graph.entities.unknown(name)}")
+    return list(names)
 
 
 def rank(
@@ -33,9 +43,9 @@ def rank(
 ) -> None:
     """Rank the answers to one query."""
     if (head is None) == (tail is None):
-        raise InputError("give one of --head and --tail")
-    listed = read_names(candidates) if candidates else None
+        raise typer.BadParameter("give one of --head and --tail")
     ranker = Ranker.load(model, graph, device, warm=False)
+    listed = _read_candidates(candidates, ranker)
     ask = ranker.rank_heads if head is None else ranker.rank_tails
     ranking = ask(head or tail or "", relation, top_k, listed, include_known, explain)
     if as_json:
@@ -61,8 +71,8 @@ def batch(
 ) -> None:
     """Answer a file of queries, in order. A row that cannot be answered gets a line with its error."""
     check_output(out, [graph, queries, candidates])
-    listed = read_names(candidates) if candidates else None
     ranker = Ranker.load(model, graph, device, threads, cache_mb=cache_mb, warm=False)
+    listed = _read_candidates(candidates, ranker)
     with ranker, notices.status("Ranking") as status:
         tally = rank_file(
             ranker,

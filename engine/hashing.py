@@ -48,14 +48,18 @@ def clear_slots(slots: SmallInts, keys: int) -> int:
 
 
 @inline_kernel
+def slot_of(slots: SmallInts, mask: int, keys: Ints, key: int) -> int:
+    """The slot that holds the place of `key` in `keys`, or else the empty one (-1) where it belongs."""
+    slot = int(np.int64((np.uint64(key) * _GOLDEN) >> np.uint64(34)) & mask)
+    while slots[slot] >= 0 and keys[slots[slot]] != key:
+        slot = (slot + 1) & mask
+    return slot
+
+
+@inline_kernel
 def intern(slots: SmallInts, mask: int, keys: Ints, count: int, key: int) -> int:
     """The place of `key` in `keys`. A new key is stored at `count`, which the caller then advances."""
-    slot = np.int64((np.uint64(key) * _GOLDEN) >> np.uint64(34)) & mask
-    place: int = slots[slot]
-    while place >= 0 and keys[place] != key:
-        slot = (slot + 1) & mask
-        place = slots[slot]
-    if place < 0:
-        slots[slot] = place = count
-        keys[count] = key
-    return place
+    slot = slot_of(slots, mask, keys, key)
+    if slots[slot] < 0:
+        slots[slot], keys[count] = count, key
+    return np.int64(slots[slot])  # type: ignore[return-value]

@@ -1,5 +1,6 @@
 """Writes a model folder."""
 
+import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -7,8 +8,7 @@ import numpy as np
 import safetensors.torch
 
 from tailrank.engine.bundle import FITS, MANIFEST, WEIGHTS, Bundle, Manifest, checksum
-from tailrank.engine.errors import InputError
-from tailrank.engine.extract.search import Search
+from tailrank.engine.errors import InputError, ModelError
 from tailrank.engine.files.atomic import check_writable, replacing
 from tailrank.engine.files.rows import FilePath
 from tailrank.engine.graph.adjacency import Adjacency, build_adjacency
@@ -23,6 +23,8 @@ from tailrank.training.presets import Shape
 def check_destination(folder: FilePath, overwrite: bool) -> None:
     """Only an empty folder is replaced unasked, and only a model when asked."""
     folder = Path(folder)
+    if folder.resolve() == Path.cwd():
+        raise InputError("a model folder is replaced whole, so it cannot be the working folder; name another")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         if not (folder / MANIFEST).is_file():
             raise InputError(f"{folder} exists and is not a model; choose another folder")
@@ -60,9 +62,20 @@ def save_model(
         },
         files={},
     )
-    _write(
-        trained.model, trained.search, manifest, build_adjacency(facts.triples, facts.keys), folder, overwrite
-    )
+    stored = {
+        WEIGHTS: safetensors.torch.save(trained.model.state_dict()),
+        FITS: np.packbits(trained.search.fits).tobytes(),
+    }
+    try:
+        _export(
+            trained.model, manifest, stored, build_adjacency(facts.triples, facts.keys), folder, overwrite
+        )
+    except Exception as error:
+        rescue = Path(tempfile.mkdtemp(prefix="tailrank-weights-"))
+        _write(rescue, manifest, stored)
+        raise ModelError(
+            f"{error}. The weights are kept in {rescue}; `tailrank export` makes that a model"
+        ) from error
 
 
 def load_model(bundle: Bundle) -> Report:
@@ -74,27 +87,30 @@ def load_model(bundle: Bundle) -> Report:
 def export_again(folder: FilePath) -> None:
     """Write a model's ONNX files afresh from its weights."""
     bundle = Bundle(folder)
-    _check_only_a_model(bundle.folder)
-    _write(
-        load_model(bundle),
-        bundle.search,
-        bundle.manifest,
-        random_graph(len(bundle.manifest.relations)),
-        folder,
-        True,
-    )
+    check_destination(folder, overwrite=True)
+    stored = {name: bundle.read(name) for name in (WEIGHTS, FITS)}
+    graph = random_graph(len(bundle.manifest.relations))
+    _export(load_model(bundle), bundle.manifest, stored, graph, folder, overwrite=True)
 
 
-def _write(
-    model: Report, search: Search, manifest: Manifest, graph: Adjacency, folder: FilePath, overwrite: bool
+def _export(
+    model: Report,
+    manifest: Manifest,
+    stored: dict[str, bytes],
+    graph: Adjacency,
+    folder: FilePath,
+    overwrite: bool,
 ) -> None:
-    files = {WEIGHTS: safetensors.torch.save(model.state_dict()), **export_graphs(model)}
-    files[FITS] = np.packbits(search.fits).tobytes()
-    manifest = replace(manifest, files={name: checksum(content) for name, content in files.items()})
+    files = stored | export_graphs(model)
     with replacing(folder) as partial:
         partial.mkdir()
-        for name, content in {**files, MANIFEST: manifest.to_json().encode()}.items():
-            (partial / name).write_bytes(content)
+        _write(partial, manifest, files)
         check_parity(model, Bundle(partial), graph)
         # Another run may have finished first.
         check_destination(folder, overwrite)
+
+
+def _write(folder: Path, manifest: Manifest, files: dict[str, bytes]) -> None:
+    manifest = replace(manifest, files={name: checksum(content) for name, content in files.items()})
+    for name, content in {**files, MANIFEST: manifest.to_json().encode()}.items():
+        (folder / name).write_bytes(content)

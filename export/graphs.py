@@ -141,7 +141,9 @@ def _export(part: _Part, inputs: dict[str, Input], outputs: tuple[str, ...]) -> 
 @contextmanager
 def _quiet_exporter() -> Iterator[None]:
     """It warns of torchvision and of its own internals, and users can act on neither."""
-    levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnx_ir"))}
+    levels = {
+        logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnx_ir", "onnxscript"))
+    }
     for logger in levels:
         logger.setLevel(logging.ERROR)
     try:

@@ -1,6 +1,8 @@
 import numpy as np
 import pyarrow as pa
+import pytest
 
+from tailrank.engine import Ranker, SetupError
 from tailrank.engine.graph.facts import Facts
 
 TOLERANCE = 1e-4
@@ -25,6 +27,16 @@ def random_rows(seed, entities, relations, count):
     return sorted(
         {(f"e{head}", f"r{relation}", f"e{tail}") for head, relation, tail in triples if head != tail}
     )
+
+
+def load_on_cuda(model, graph):
+    """Skips without a GPU, but fails when there is one and the model does not run on it."""
+    try:
+        return Ranker.load(model, graph, "cuda")
+    except SetupError as error:
+        if "could not run" in str(error):
+            raise
+        pytest.skip(f"needs a GPU: {error}")
 
 
 def scores_of(ranking):

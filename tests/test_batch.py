@@ -75,6 +75,16 @@ def test_rows_may_carry_their_own_candidates(ranker, tmp_path, suffix):
     assert "one or more names" in lines[2]["error"]
 
 
+def test_a_stray_quote_spoils_only_its_own_row(ranker, tmp_path):
+    queries = tmp_path / "queries.txt"
+    queries.write_text(
+        'id,head,relation\n1,"Her" mit,pays\n2,"open,pays\n3,Hermit,pays\n4,Comet Labs Design,part_of\n'
+    )
+    rank_file(ranker, queries, tmp_path / "out.jsonl", top_k=1)
+    errors = [line["error"] and line["error"][:22] for line in read(tmp_path / "out.jsonl")]
+    assert errors == ["line 2: broken quoting", "line 3: broken quoting", None, None]
+
+
 def test_a_row_whose_candidates_are_all_known_says_so(ranker, graph_rows, tmp_path):
     queries = write_rows(tmp_path / "queries.tsv", [graph_rows[0][:2]])
     rank_file(ranker, queries, tmp_path / "out.tsv", candidates=[graph_rows[0][2]])
@@ -98,8 +108,8 @@ def test_names_stay_text(tmp_path):
 def test_a_failure_leaves_the_old_output_and_no_partial_one(ranker, tmp_path):
     out, queries = tmp_path / "out.csv", tmp_path / "queries.csv"
     out.write_text("old")
-    queries.write_text("Hermit,works_at,?\n" * 9000 + '"open')
-    with pytest.raises(InputError, match="line 9001"):
+    queries.write_bytes(b"Hermit,works_at,?\n" * 10_000 + b"\xff")
+    with pytest.raises(InputError, match="not UTF-8"):
         rank_file(ranker, queries, out)
     with pytest.raises(UnknownNameError):
         rank_file(ranker, queries, out, candidates=["Nobody"])

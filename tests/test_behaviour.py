@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import TOLERANCE, assert_same_ranking, scores_of
+from helpers import TOLERANCE, assert_same_ranking, load_on_cuda, scores_of
 
-from tailrank.engine import Client, InputError, Ranker, SetupError, UnknownNameError
+from tailrank.engine import Client, InputError, Ranker, UnknownNameError
 from tailrank.engine.service.server import Server
 
 EVERYONE = 10_000
@@ -22,10 +22,7 @@ def api(request, model, graph, ranker):
     elif request.param == "paper":
         yield Ranker.load(request.getfixturevalue("paper_model"), graph, "cpu")
     else:
-        try:
-            yield Ranker.load(model, graph, "cuda")
-        except SetupError as error:
-            pytest.skip(f"needs a GPU: {error}")
+        yield load_on_cuda(model, graph)
 
 
 @pytest.fixture(scope="module")

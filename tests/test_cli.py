@@ -79,9 +79,14 @@ def test_batch_and_the_script_in_the_docs_agree(tailrank, model, graph, hidden, 
 def test_errors_are_one_line(tailrank, model, graph, tmp_path):
     rank = ("rank", model, "--graph", graph, "--relation", "works_at")
     assert tailrank(*rank, "--head", "hermit")[0] == "error: unknown entity 'hermit'; did you mean 'Hermit'?"
-    assert tailrank(*rank)[0] == "error: give one of --head and --tail"
+    assert tailrank(*rank)[0] == 2
+    names = write_rows(tmp_path / "names.txt", [["Spoon"], [""], ["Fork"]])
+    assert (
+        "names.txt, line 3: unknown entity 'Fork'"
+        in tailrank(*rank, "--head", "Hermit", "--candidates", names)[0]
+    )
     assert "already holds a model" in tailrank("train", graph, "--out", model)[0]
-    assert "--max-minutes" in tailrank("train", graph, "--out", tmp_path, "--max-minutes", 0)[0]
+    assert "--max-minutes" in tailrank("train", graph, "--out", tmp_path / "new", "--max-minutes", 0)[0]
     assert (
         "also an input" in tailrank("batch", model, "--graph", graph, "--queries", "q.tsv", "--out", graph)[0]
     )
@@ -96,6 +101,28 @@ def test_serve_answers_and_stops_on_sigterm(model, graph, ranker, hidden):
         finally:
             process.terminate()
     assert process.returncode == 0
+
+
+def test_a_terminated_batch_leaves_nothing(model, graph, tmp_path):
+    arguments = [
+        *COMMAND,
+        "batch",
+        model,
+        "--graph",
+        graph,
+        "--queries",
+        "/dev/stdin",
+        "--out",
+        tmp_path / "out.tsv",
+    ]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE) as process:
+        # More than a pipe holds, so the command is reading by the time this returns.
+        process.stdin.write(b"Hermit\tworks_at\t?\n" * 10_000)
+        process.stdin.flush()
+        assert list(tmp_path.iterdir())
+        process.terminate()
+    assert process.returncode == 128 + signal.SIGTERM
+    assert not list(tmp_path.iterdir())
 
 
 def test_ctrl_c_keeps_the_model(training_facts, graph, tmp_path):

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import TOLERANCE, assert_same_ranking, facts_of, write_rows
+from helpers import TOLERANCE, assert_same_ranking, facts_of, load_on_cuda, write_rows
 
 from tailrank.engine import InputError, ModelError, Ranker, SetupError
 from tailrank.engine.ranking import ranker as ranker_module
@@ -32,16 +32,16 @@ def assert_same_answers(other, ranker, queries, top_k=10):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"threads": 3}, {"warm": False}, {"fusion": "onnx"}, {"cache_mb": 0.01}, {"device": "cuda"}],
+    [{"threads": 3}, {"warm": False}, {"fusion": "onnx"}, {"cache_mb": 0.01}],
     ids=str,
 )
 def test_settings_change_no_score(model, graph, ranker, queries, settings):
-    try:
-        other = Ranker.load(model, graph, **{"device": "cpu", **settings})
-    except SetupError as error:
-        pytest.skip(f"needs a GPU: {error}")
-    with other:
+    with Ranker.load(model, graph, "cpu", **settings) as other:
         assert_same_answers(other, ranker, queries)
+
+
+def test_cuda_agrees_with_the_cpu(model, graph, ranker, queries):
+    assert_same_answers(load_on_cuda(model, graph), ranker, queries)
 
 
 def test_only_the_set_of_facts_matters(model, graph_rows, ranker, queries, tmp_path):
@@ -96,6 +96,22 @@ def test_known_facts_score_like_true_ones(ranker, graph_rows):
     assert np.mean(ranker.score(facts) > ranker.score(wrong)) > 0.9
 
 
+def test_a_known_fact_is_no_evidence_for_itself(model):
+    ring = [
+        ("a", "works_with", "b"),
+        ("b", "works_with", "c"),
+        ("c", "works_with", "d"),
+        ("d", "works_with", "b"),
+    ]
+    ranking = Ranker.load(model, facts_of(ring)).rank_tails("a", "works_with", include_known=True)
+    assert {each.entity: each.supported for each in ranking.candidates} == {
+        "a": False,
+        "b": False,
+        "c": True,
+        "d": True,
+    }
+
+
 def test_the_budget_is_reported_when_it_cuts(ranker, hidden):
     assert ranker.rank_tails(*hidden[0][:2]).budget_cut
 
@@ -108,6 +124,7 @@ def test_unknown_relations_are_reported(model, graph, caplog):
         Ranker.load(model, facts_of([("a", "whittles", "b")]))
 
 
+@pytest.mark.filterwarnings("ignore:Specified provider")
 def test_cuda_never_falls_back_in_silence(model, graph, monkeypatch, caplog):
     if sessions.gpu_wheel_installed():
         pytest.skip("needs the CPU build of onnxruntime")

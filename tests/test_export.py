@@ -1,5 +1,6 @@
 import copy
 import shutil
+import tempfile
 
 import numpy as np
 import onnx
@@ -63,16 +64,24 @@ def test_a_failed_export_leaves_the_old_model(model, tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [target]
 
 
-def test_export_restores_lost_onnx_files(tailrank, model, graph, ranker, hidden, tmp_path):
-    target = shutil.copytree(model, tmp_path / "model")
-    (target / "fusion.onnx").unlink()
-    assert tailrank("export", target)[0] == 0
-    restored = Ranker.load(target, graph)
+def test_a_failed_export_keeps_weights_that_export_finishes(
+    tailrank, trained, training_facts, graph, ranker, hidden, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with monkeypatch.context() as patch, pytest.raises(ModelError, match="weights are kept in"):
+        patch.setattr(folder, "export_graphs", lambda model: {})
+        folder.save_model(trained, training_facts, "default", tmp_path / "model")
+    (rescued,) = tmp_path.iterdir()
+    assert tailrank("export", rescued)[0] == 0
+    restored = Ranker.load(rescued, graph)
     assert restored.describe().model_id == ranker.describe().model_id
     np.testing.assert_allclose(restored.score(hidden), ranker.score(hidden), atol=TOLERANCE)
 
 
-def test_nothing_is_overwritten_unasked(model, tmp_path):
+def test_nothing_is_overwritten_unasked(model, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="working folder"):
+        patch.chdir(tmp_path)
+        folder.check_destination(".", overwrite=False)
     folder.check_destination(tmp_path, overwrite=False)
     folder.check_destination(model, overwrite=True)
     with pytest.raises(InputError, match="already holds a model"):

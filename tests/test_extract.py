@@ -100,17 +100,16 @@ def test_merged_walks_match_their_twin(rows, role, hops):
     expected = {
         pair: amounts for pair, amounts in slow_walks(facts, origin, hops).items() if pair[1] != (role,)
     }
+    known = edges_of(facts)[origin].get(role, set())
     pairs, evidence = pairs_of(extractor, origin, role)
-    assert set(pairs) == set(expected)
-    for pair, features in pairs.items():
-        mantissa, exponent = np.frexp(expected[pair])
-        np.testing.assert_allclose(features / LOG_SCALE, exponent + 2 * mantissa - 2, atol=1e-4)
-
-    known = edges_of(facts)[origin][role]
     assert set(evidence.entities[evidence.known]) == known
-    for code, features in zip(evidence.path_codes.tolist(), evidence.path_features, strict=True):
-        ends = {end for end, path in expected if path == roles_in(code)}
-        assert features[2] == pytest.approx(len(ends & known) / len(ends))
+    circular = {(end, path) for end, path in expected if end in known and len(path) > 3 and path[0] == role}
+    assert set(pairs) == set(expected) - circular
+    for ((end, path), features), row in zip(pairs.items(), evidence.pair_paths, strict=True):
+        mantissa, exponent = np.frexp(expected[end, path])
+        np.testing.assert_allclose(features / LOG_SCALE, exponent + 2 * mantissa - 2, atol=1e-4)
+        ends = {other for other, other_path in expected if other_path == path}
+        assert evidence.path_features[row, 2] == pytest.approx(len(ends & known - {end}) / len(ends))
 
 
 @given(graphs, st.integers(1, 40), st.booleans())

@@ -30,6 +30,8 @@ CSV = 'NA,inv_x,007\n007,null,1e5\nZoë O\'Neil,x_inverse,"5"" disk, old"\n'
         ),
         ("commas.csv", CSV),
         ("semicolons.csv", "source;type;target\n" + CSV.replace(",", ";").replace("disk;", "disk,")),
+        ("padded.csv", CSV.replace("007,null", '"007" , null')),
+        ("label.tsv", "source\ttarget\tlabel\n" + "".join(f"{h}\t{t}\t{r}\n" for h, r, t in ROWS)),
         ("objects.jsonl", "\n".join(json.dumps({"head": h, "relation": r, "tail": t}) for h, r, t in ROWS)),
     ],
 )
@@ -55,6 +57,7 @@ def test_gzip_and_parquet(tmp_path):
     ("name", "text", "row"),
     [
         ("spaces.txt", "a  r b\n", ("a", "r", "b")),
+        ("initials.csv", "Smith, J.;knows;Doe, A.\n", ("Smith, J.", "knows", "Doe, A.")),
         ("quotes.tsv", '"a\tr\tb"\n', ('"a', "r", 'b"')),
         ("numbers.jsonl", '{"head": 1.50, "relation": "r", "tail": 7}\n', ("1.50", "r", "7")),
         ("no-header.tsv", "source\ttype\tAda\n", ("source", "type", "Ada")),
@@ -71,6 +74,8 @@ def test_fields_stay_as_typed(tmp_path, name, text, row):
         ("short.tsv", b"a\tr\tb\n\nc\tr\n", "short.tsv, line 3: the tail is missing"),
         ("long.tsv", b"a\tr\tb\nc\tr\td\te\n", "long.tsv, line 2: found 4 fields"),
         ("title.csv", b"My facts\na,r,b\n", "title.csv, line 1: found only 'My facts'"),
+        ("link.csv", b"head,tail,link\na,b,r\n", "no relation column"),
+        ("own.csv", b"head,relation,tail,Candidates\na,r,,b\n", "only JSON Lines and Parquet"),
         ("hole.tsv", b"a\t\tb\n", "hole.tsv, line 1: the relation is missing"),
         ("late.tsv", b"a\tr\tb\n" * 20_000 + b"oops\n", "late.tsv, line 20001"),
         ("spans.csv", b'"a\nb",r,c\nx,r,y\nx,r,y\nd,r\n', "spans.csv, line 5"),

@@ -15,7 +15,7 @@ from tailrank.engine.extract.tokens import (
     content_key,
     reverse_path,
 )
-from tailrank.engine.extract.walks import FLOW, Walks, expand, make_walks, rough_log2
+from tailrank.engine.extract.walks import Walks, expand, make_walks, rough_log2
 from tailrank.engine.graph.adjacency import Adjacency, degree, edges_in_role, leads_to
 from tailrank.engine.hashing import clear_slots, intern, scramble, slots_for
 
@@ -46,7 +46,7 @@ class Evidence(NamedTuple):
     cut: Bools  # (queries,) the budget cut the search
     first_path: Ints  # (queries + 1,)
     first_candidate: Ints  # (queries + 1,)
-    path_codes: Ints  # (paths,) distinct within a query
+    path_codes: Ints  # (paths,) shared by a query's new answers; a known answer has its own
     path_features: Floats  # (paths, PATH_FEATURES)
     entities: Ints  # (candidates,)
     known: Bools  # (candidates,) the graph already holds this answer
@@ -69,7 +69,7 @@ class _Groups(NamedTuple):
     last_state: SmallInts  # (groups,) head of a list of the group's states, or -1
     next_state: SmallInts  # (states,) the rest of that list
     chosen: SmallInts  # (states,) the states kept for one candidate
-    path_tallies: Floats  # (paths, 3) ends, known answers among them, and the flow into those
+    path_tallies: Floats  # (paths, 2) ends, and known answers among them
     path_owners: SmallInts  # (paths,) the last group seen with this path
     path_places: SmallInts  # (paths,) index in the evidence, or -1
     origin_features: Floats  # (1, ENTITY_FEATURES)
@@ -88,7 +88,7 @@ def _group_states(
     mask = clear_slots(slots, min(states + len(listed), len(graph.keys)))
     start, end = edges_in_role(graph, walks.ends[0], role)
     for path in range(paths):
-        tallies[path, 0] = tallies[path, 1] = tallies[path, 2] = 0
+        tallies[path, 0] = tallies[path, 1] = 0
         path_owners[path] = path_places[path] = -1
     count = 0
     for item in range(len(listed) + states):
@@ -106,19 +106,34 @@ def _group_states(
             next_state[state], last_state[group] = last_state[group], state
             path = walks.paths[state]
             tallies[path, 0] += 1
-            if known[group]:
-                tallies[path, 1] += 1
-                tallies[path, 2] += walks.amounts[state, FLOW]
+            tallies[path, 1] += known[group]
     return count
 
 
 @inline_kernel
-def _choose_states(search: Search, walks: Walks, groups: _Groups, group: int, seed: int) -> int:
+def _first_role_and_length(search: Search, code: int) -> tuple[int, int]:
+    length = int(code > 0)
+    while code > search.roles:
+        code, length = code // (search.roles + 1), length + 1
+    return code - 1, length
+
+
+@inline_kernel
+def _may_circle_back(search: Search, code: int, role: int) -> bool:
+    """Whether a walk with this path could leave by a known answer's own edge, and come round to it again."""
+    first, length = _first_role_and_length(search, code)
+    return first == role and length > 3 and not search.simple
+
+
+@inline_kernel
+def _choose_states(search: Search, walks: Walks, groups: _Groups, group: int, role: int, seed: int) -> int:
     """One state for each distinct path to a candidate; a seeded sample if there are too many."""
     chosen, count, state = groups.chosen, 0, groups.last_state[group]
     while state >= 0:
-        if groups.path_owners[walks.paths[state]] != group:
-            groups.path_owners[walks.paths[state]] = group
+        path = walks.paths[state]
+        circular = groups.known[group] and _may_circle_back(search, walks.codes[path], role)
+        if groups.path_owners[path] != group and not circular:
+            groups.path_owners[path] = group
             chosen[count] = state
             count += 1
         state = groups.next_state[state]
@@ -130,19 +145,17 @@ def _choose_states(search: Search, walks: Walks, groups: _Groups, group: int, se
 
 @inline_kernel
 def _describe_path(
-    search: Search, code: int, role: int, tallies: Floats, path: int, out: Floats, at: int
+    search: Search, code: int, role: int, ends: float, hits: float, out: Floats, row: int
 ) -> None:
-    base, first = search.roles + 1, code
-    while first >= base:
-        first //= base
-    out[at, 0] = log_count(tallies[path, 0])
+    first, last = _first_role_and_length(search, code)[0], code % (search.roles + 1) - 1
+    out[row, 0] = log_count(ends)
     # How well this path finds the answers that the origin is already known to have.
-    out[at, 1] = log_count(tallies[path, 1])
-    out[at, 2] = tallies[path, 1] / tallies[path, 0]
+    out[row, 1] = log_count(hits)
+    out[row, 2] = hits / ends
     # These hold for any relation, which helps the rare ones.
-    out[at, 3] = first - 1 == role
-    out[at, 4] = code % base - 1 == role
-    out[at, 5] = (first - 1 == role ^ 1) | (code % base - 1 == role ^ 1)
+    out[row, 3] = first == role
+    out[row, 4] = last == role
+    out[row, 5] = (first == role ^ 1) | (last == role ^ 1)
 
 
 @inline_kernel
@@ -219,7 +232,7 @@ def _make_room(graph: Adjacency, search: Search, queries: Queries) -> tuple[Evid
         np.empty(groups, np.int32),
         np.empty(states, np.int32),
         np.empty(states, np.int32),
-        np.empty((states, 3), np.float32),
+        np.empty((states, 2), np.float32),
         np.empty(states, np.int32),
         np.empty(states, np.int32),
         np.empty((1, ENTITY_FEATURES), np.float32),
@@ -291,15 +304,22 @@ def _fill(
             entity, known = groups.entities[group], groups.known[group]
             if known and group >= len(listed):
                 continue
-            for place in range(_choose_states(search, walks, groups, group, graph.keys[entity])):
+            for place in range(_choose_states(search, walks, groups, group, role, graph.keys[entity])):
                 state = groups.chosen[place]
                 path = walks.paths[state]
-                if groups.path_places[path] < 0:
-                    code, groups.path_places[path] = walks.codes[path], paths
-                    out.path_codes[paths] = reverse_path(search, code) if flipped else code
-                    _describe_path(search, code, role, groups.path_tallies, path, out.path_features, paths)
-                    paths += 1
-                out.pair_paths[pairs], out.pair_states[pairs] = groups.path_places[path], state
+                row = -1 if known else groups.path_places[path]
+                if row < 0:
+                    code, row, paths = walks.codes[path], paths, paths + 1
+                    out.path_codes[row] = reverse_path(search, code) if flipped else code
+                    # A known answer does not count itself among the path's hits.
+                    ends, hits = (
+                        groups.path_tallies[path, 0],
+                        groups.path_tallies[path, 1] - np.float32(known),
+                    )
+                    _describe_path(search, code, role, ends, hits, out.path_features, row)
+                    if not known:
+                        groups.path_places[path] = row
+                out.pair_paths[pairs], out.pair_states[pairs] = row, state
                 for amount in range(PAIR_FEATURES):
                     out.pair_features[pairs, amount] = rough_log2(walks.amounts[state, amount]) * LOG_SCALE
                 pairs += 1

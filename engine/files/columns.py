@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 FACT_COLUMNS = ["head", "relation", "tail"]
 _HEADINGS = (
     ("head", "subject", "source"),
-    ("relation", "predicate", "relationship", "type"),
+    ("relation", "predicate", "property", "relationship", "rel", "type", "label"),
     ("tail", "object", "target"),
 )
 _RECORD = pa.schema([*((name, pa.string()) for name in FACT_COLUMNS), ("candidates", pa.list_(pa.string()))])
@@ -39,6 +40,8 @@ class Block(NamedTuple):
 
 def read_columns(path: FilePath) -> Iterator[Block]:
     """Stream a table. Every field is text; a malformed row is kept, with its problem."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"expected the path of a file, not {type(path).__name__}")
     suffixes = {suffix.lower() for suffix in Path(path).suffixes}
     with _reading(path):
         if ".parquet" in suffixes:
@@ -65,9 +68,25 @@ def _find_columns(headings: Sequence[str]) -> list[int | None]:
     return [next((folded.index(name) for name in names if name in folded), None) for names in _HEADINGS]
 
 
-def _is_header(places: list[int | None], width: int) -> bool:
-    # A query file may lack one end, but "source, type, Ada" is a fact.
-    return None not in places or (places[1] is not None and places.count(None) == 1 and width == 2)
+def _header_places(first: list[str], path: FilePath) -> list[int | None] | None:
+    """Where head, relation and tail are, if this row is a header. A query file may lack one end."""
+    head, relation, tail = places = _find_columns(first)
+    if places.count(None) > 1:
+        return None
+    if relation is None:
+        raise InputError(f"{path}: the header {first} has no relation column; name one relation")
+    # "source, type, Ada" is a fact.
+    if None in (head, tail) and len(first) > 2 and first[relation].casefold() in ("type", "label"):
+        return None
+    if _candidates_at(first) is not None:
+        raise InputError(f"{path}: only JSON Lines and Parquet rows can carry candidates; see --candidates")
+    return places
+
+
+def _candidates_at(headings: Sequence[str]) -> int | None:
+    return next(
+        (place for place, name in enumerate(headings) if name.strip().casefold() == "candidates"), None
+    )
 
 
 def _read_text(path: FilePath) -> Iterator[Block]:
@@ -76,28 +95,28 @@ def _read_text(path: FilePath) -> Iterator[Block]:
     for rows in read_rows(path):
         if not places:
             first = rows.cells[0].as_py()[: rows.widths[0]]
-            places = _find_columns(first)
             if all(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in first):
                 log.warning(
                     "%s: its cells are in quotes, and only in CSV are quotes not part of a name.", path
                 )
-            if _is_header(places, len(first)):
-                header, rows = first, Rows(rows.cells[1:], rows.lines[1:], rows.widths[1:])
-            else:
-                places = [0, 1, 2]
-        width = len(header) or 3
-        expected = "as in the header" if header else "head, relation, tail"
-        problems = {
-            int(row): f"found {rows.widths[row]} fields, expected {width} ({expected})"
-            for row in np.flatnonzero(rows.widths > width)
-        }
-        if not header:
-            for row in np.flatnonzero(rows.widths == 1).tolist():
-                problems[row] = (
-                    f"found only {rows.cells[row][0].as_py()[:40]!r}, expected head, relation, tail; remove titles and notes"
-                )
+            named = _header_places(first, path)
+            places = named or [0, 1, 2]
+            if named:
+                header, rows = first, Rows(rows.cells[1:], rows.lines[1:], rows.widths[1:], rows.problems)
         cells = pa.table([_column(rows, place) for place in places], FACT_COLUMNS)
-        yield Block(cells, rows.lines, problems, headed=bool(header))
+        yield Block(cells, rows.lines, _problems(rows, header), headed=bool(header))
+
+
+def _problems(rows: Rows, header: list[str]) -> dict[int, str]:
+    expected = ", ".join(header or FACT_COLUMNS)
+    problems = {}
+    for row in np.flatnonzero((rows.widths == 1) | (rows.widths > len(header or FACT_COLUMNS))).tolist():
+        if rows.widths[row] > 1:
+            problems[row] = f"found {rows.widths[row]} fields, expected {expected}"
+        else:
+            alone = f"found only {rows.cells[row][0].as_py()[:40]!r}, expected {expected}"
+            problems[row] = rows.problems.get(rows.lines.item(row), alone)
+    return problems
 
 
 def _column(rows: Rows, place: int | None) -> pa.Array:
@@ -119,8 +138,8 @@ def _read_parquet(path: FilePath) -> Iterator[Block]:
         for batch in file.iter_batches(BLOCK_ROWS):
             ends = [pa.nulls(len(batch)) if place is None else batch[place] for place in places]
             cells = pa.table([end.cast(pa.string()).fill_null("") for end in ends], FACT_COLUMNS)
-            if "candidates" in headings:
-                cells = cells.append_column("candidates", batch["candidates"].cast(pa.list_(pa.string())))
+            if (own := _candidates_at(headings)) is not None:
+                cells = cells.append_column("candidates", batch[own].cast(pa.list_(pa.string())))
             yield Block(cells, np.arange(first, first + len(batch)), {}, unit="row")
             first += len(batch)
 
@@ -156,7 +175,8 @@ def _parse_record(line: str) -> dict[str, Any]:
         record[name] = "" if place is None or values[place] is None else values[place]
         if not isinstance(record[name], str):
             raise ValueError(f"the {name} must be text")
-    candidates = record["candidates"] = fields.get("candidates")
+    own = _candidates_at(list(fields))
+    candidates = record["candidates"] = None if own is None else values[own]
     if candidates is not None and not (
         isinstance(candidates, list) and all(isinstance(name, str) for name in candidates)
     ):
@@ -166,10 +186,10 @@ def _parse_record(line: str) -> dict[str, Any]:
     return record
 
 
-def read_names(path: FilePath) -> list[str]:
-    """A file with one name on each line."""
+def read_names(path: FilePath) -> dict[str, int]:
+    """A file with one name on each line, as each name and its line."""
     with _reading(path):
-        names = [name for line in read_lines(path) if (name := line.strip())]
+        names = {name: number for number, line in enumerate(read_lines(path), 1) if (name := line.strip())}
     if not names:
         raise InputError(f"{path} holds no names")
     return names

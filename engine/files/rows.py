@@ -4,7 +4,8 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -19,17 +20,24 @@ from tailrank.engine.errors import InputError
 FilePath = str | os.PathLike[str]
 
 BLOCK_ROWS = 8192
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 
 class Rows(NamedTuple):
     cells: pa.ListArray  # a list of texts for each row, trimmed
     lines: Ints  # (rows,) the line that each row starts on
     widths: Ints  # (rows,) cells up to the last one that is not empty; never 0
+    problems: dict[int, str]  # by line, for rows that could not be split
+
+
+_Split = tuple[pa.ListArray, Ints, dict[int, str]]
 
 
 def read_lines(path: FilePath) -> Iterator[str]:
-    """The lines of a UTF-8 file, which may be compressed."""
-    with io.TextIOWrapper(pa.input_stream(os.fspath(path)), encoding="utf-8-sig") as text:
+    """The lines of a UTF-8 file or pipe, which may be compressed."""
+    codec = _CODECS.get(Path(path).suffix.lower())
+    stream = pa.input_stream(os.fspath(path), codec) if codec else Path(path).open("rb")  # noqa: SIM115
+    with io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
         try:
             yield from text
         except UnicodeDecodeError as error:
@@ -46,10 +54,9 @@ def read_rows(path: FilePath) -> Iterator[Rows]:
     opening = list(islice(lines, 100))
     if any("\0" in line for line in opening):
         raise InputError(f"{path} is not UTF-8 text (it holds NUL bytes); save it as UTF-8")
-    separator = _separator(opening, is_csv=".csv" in Path(path).name.lower())
-    lines = chain(opening, lines)
-    blocks = _split_quoted(lines, separator, path) if separator in ",;" else _split_literal(lines, separator)
-    for cells, numbers in blocks:
+    separator = _separator(opening)
+    split = _split_quoted if separator in ",;" else _split_literal
+    for cells, numbers, problems in split(chain(opening, lines), separator):
         texts = pc.utf8_trim_whitespace(cells.flatten())
         offsets = cells.offsets.to_numpy()
         filled = np.flatnonzero(pc.binary_length(texts).to_numpy())
@@ -58,21 +65,21 @@ def read_rows(path: FilePath) -> Iterator[Rows]:
         np.maximum.at(widths, owners, filled - offsets[owners] + 1)
         kept = widths > 0
         if kept.any():
-            yield Rows(pa.ListArray.from_arrays(offsets, texts).filter(kept), numbers[kept], widths[kept])
+            trimmed = pa.ListArray.from_arrays(offsets, texts).filter(kept)
+            yield Rows(trimmed, numbers[kept], widths[kept], problems)
 
 
-def _separator(lines: list[str], is_csv: bool) -> str:
-    """The first of these that splits half of the lines into enough cells."""
-    unquoted = [re.sub(r'"[^"]*"', "_", line).rstrip("\n") for line in lines if line.strip()]
-    trials = [("\t", 2), (",", 3), (";", 3), *([] if is_csv else [(" ", 3)]), (",", 2), (";", 2), (" ", 2)]
-    for separator, cells in trials:
+def _separator(lines: list[str]) -> str:
+    """The first of these that half of the lines hold. Names hold commas far more often than semicolons."""
+    unquoted = [re.sub(r'"[^"]*"', "_", line) for line in lines if line.strip()]
+    for separator, times in (("\t", 1), (";", 2), (",", 2), (";", 1), (",", 1), (" ", 1)):
         seen = lines if separator == "\t" else unquoted
-        if 2 * sum(line.count(separator) + 1 >= cells for line in seen) >= len(unquoted):
+        if 2 * sum(line.count(separator) >= times for line in seen) >= len(unquoted):
             return separator
     return "\t"
 
 
-def _split_literal(lines: Iterator[str], separator: str) -> Iterator[tuple[pa.ListArray, Ints]]:
+def _split_literal(lines: Iterator[str], separator: str) -> Iterator[_Split]:
     first = 1
     while block := list(islice(lines, BLOCK_ROWS)):
         texts = pa.array(block, pa.string())
@@ -80,23 +87,46 @@ def _split_literal(lines: Iterator[str], separator: str) -> Iterator[tuple[pa.Li
             cells = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(texts))
         else:
             cells = pc.split_pattern(texts, separator)
-        yield cells, np.arange(first, first + len(block))
+        yield cells, np.arange(first, first + len(block)), {}
         first += len(block)
 
 
-def _split_quoted(
-    lines: Iterator[str], separator: str, path: FilePath
-) -> Iterator[tuple[pa.ListArray, Ints]]:
+def _split_quoted(lines: Iterator[str], separator: str) -> Iterator[_Split]:
     # Arrow's CSV reader cannot give a row's line once a quoted cell has spanned lines, nor keep ragged rows.
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    records = _records(lines, separator)
+    while block := list(islice(records, BLOCK_ROWS)):
+        numbers, rows, _ = zip(*block, strict=True)
+        problems = {number: problem for number, _, problem in block if problem}
+        yield pa.array(rows, pa.list_(pa.string())), np.array(numbers), problems
+
+
+def _records(lines: Iterator[str], separator: str) -> Iterator[tuple[int, list[str], str]]:
+    """Each CSV row's line, cells and problem. A stray quote spoils its own line, and no other."""
+    again: deque[str] = deque()
+    taken: list[str] = []
+    padded_end = re.compile(f'(?<!")((?:"")*") +(?={separator}|$)')
+
+    def feed() -> Iterator[str]:
+        while line := again.popleft() if again else next(lines, ""):
+            taken.append(line)
+            yield line
+
+    def parse(source: Iterable[str]) -> Iterator[list[str]]:
+        return csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
+
+    number = 1
     while True:
-        rows, starts = [], [reader.line_num + 1]
         try:
-            for row in islice(reader, BLOCK_ROWS):
-                rows.append(row)
-                starts.append(reader.line_num + 1)
-        except csv.Error as error:
-            raise InputError(f"{path}, line {starts[-1]}: broken quoting ({error})") from None
-        if not rows:
+            for cells in parse(feed()):
+                yield number, cells, ""
+                number += len(taken)
+                taken.clear()
             return
-        yield pa.array(rows, pa.list_(pa.string())), np.array(starts[:-1])
+        except csv.Error as error:
+            try:
+                yield number, next(parse([padded_end.sub(r"\1", taken[0])])), ""
+            except csv.Error:
+                yield number, taken[:1], f"broken quoting ({error})"
+            again.extendleft(reversed(taken[1:]))
+            number += 1
+            taken.clear()

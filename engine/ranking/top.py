@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Floats, Ints, inline_kernel, kernel, loop_kernel
+from tailrank.engine.arrays import Bools, Floats, Ints, SmallInts, inline_kernel, kernel, loop_kernel
 from tailrank.engine.extract.evidence import Evidence, Queries
 from tailrank.engine.graph.adjacency import Adjacency, edges_in_role, leads_to
+from tailrank.engine.hashing import clear_slots, intern, slot_of, slots_for
 from tailrank.engine.ranking.scorer import Scorer
 
 _ENTITY_BITS = 0xFFFFFFFF
@@ -77,18 +78,23 @@ def make_shortlist(scorer: Scorer, roles: Ints, depth: int) -> Shortlist:
     return Shortlist(rows, standings)
 
 
+class _Scored(NamedTuple):
+    """One query's candidates, as a hash table."""
+
+    slots: SmallInts
+    mask: int
+    entities: Ints
+
+
 @inline_kernel
-def _place_of(entities: Ints, entity: int) -> int:
-    """Where `entity` is among distinct ones, or -1. Without a branch, it vectorises."""
-    found = 0
-    for place in range(len(entities)):
-        found += (place + 1) * (entities[place] == entity)
-    return found - 1
+def _place_of(scored: _Scored, entity: int) -> int:
+    place: int = scored.slots[slot_of(scored.slots, scored.mask, scored.entities, entity)]
+    return place
 
 
 @loop_kernel
 def _offer_unreached(
-    graph: Adjacency, origin: int, role: int, scored: Ints, standings: Ints, heap: Ints
+    graph: Adjacency, origin: int, role: int, scored: _Scored, standings: Ints, heap: Ints
 ) -> bool:
     """Offer a shortlist's entities, but for those already `scored`. Returns whether it was deep enough."""
     start, end = edges_in_role(graph, origin, role)
@@ -110,17 +116,19 @@ def _select(
     shortlist: Shortlist,
     include_known: bool,
     room: Ints,
+    slots: SmallInts,
     top: Top,
 ) -> bool:
     total, sure = 0, True
     for query in range(len(queries.origins)):
         origin, role = queries.origins[query], queries.roles[query]
         first, last = evidence.first_candidate[query], evidence.first_candidate[query + 1]
-        scored = evidence.entities[first:last]
-        heap = room[: len(room) if queries.open[query] else len(scored)]
+        scored = _Scored(slots, clear_slots(slots, last - first), evidence.entities[first:last])
+        heap = room[: len(room) if queries.open[query] else last - first]
         for place in range(len(heap)):
             heap[place] = _NOBODY
         for candidate in range(first, last):
+            intern(slots, scored.mask, scored.entities, candidate - first, evidence.entities[candidate])
             standing = _standing(scores[candidate], evidence.entities[candidate])
             if standing < heap[0] and (include_known or not evidence.known[candidate]):
                 _replace_worst(heap, len(heap), standing)
@@ -162,6 +170,7 @@ def select_top(
     counts, entities, best = np.zeros(count, np.int64), np.empty(most, np.int64), np.empty(most, np.float32)
     supported, known = np.empty(most, np.bool_), np.empty(most, np.bool_)
     top = Top(counts, entities, best, supported, known, evidence.cut)
-    sure = _select(graph, queries, evidence, scores, shortlist, include_known, np.empty(top_k, np.int64), top)
+    heap, slots = np.empty(top_k, np.int64), np.empty(slots_for(len(scores)), np.int32)
+    sure = _select(graph, queries, evidence, scores, shortlist, include_known, heap, slots, top)
     total = counts.sum()
     return Top(counts, entities[:total], best[:total], supported[:total], known[:total], evidence.cut), sure

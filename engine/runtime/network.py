@@ -135,6 +135,8 @@ def _working_cuda_network(bundle: Bundle, extractor: Extractor, cache_bytes: int
     try:
         # Sessions can open on a GPU that then lacks the memory or the kernels to run them.
         network.fuse(extractor.evidence(open_queries(first, first)))
+        if bundle.manifest.has_prior:
+            network.prior(first, first)
     except Exception as error:
         raise SetupError(f"CUDA started but could not run the model: {error}") from None
     return network

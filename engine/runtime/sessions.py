@@ -2,7 +2,9 @@
 
 import importlib.metadata
 import os
+import sys
 from collections.abc import Iterable
+from contextlib import redirect_stdout
 from functools import cache
 from typing import Any, Literal
 
@@ -128,7 +130,9 @@ def _cuda_session(model: bytes, options: Any) -> Any:
 
 @cache
 def _preload_cuda() -> None:
-    onnxruntime().preload_dlls()
+    # It prints what it cannot find, and standard output is for results.
+    with redirect_stdout(sys.stderr):
+        onnxruntime().preload_dlls()
 
 
 def gpu_wheel_installed() -> bool:
