@@ -28,26 +28,42 @@ def both_directions(triples: Ints) -> Ints:
     return edges
 
 
-def distinct_rows(rows: Ints) -> Ints:
-    """The distinct rows of an (n, 3) array of ids, sorted."""
-    if not len(rows):
-        return rows
-    shape = tuple(rows.max(axis=0) + 1)
-    codes = np.ravel_multi_index(tuple(rows.T), shape)
+def _distinct(codes: Ints) -> Ints:
+    """Sorts in place, which is far quicker and smaller than `np.unique`."""
     codes.sort()
-    return np.column_stack(np.unravel_index(codes[np.diff(codes, prepend=-1) != 0], shape))
+    return codes.compress(_starts_a_run(codes))
+
+
+def _starts_a_run(values: Ints) -> Bools:
+    starts = np.ones(len(values), np.bool_)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return starts
+
+
+def distinct_triples(heads: Ints, relations: Ints, tails: Ints) -> Ints:
+    """(facts, 3) sorted, without repeats."""
+    shape = (heads.max() + 1, relations.max() + 1, tails.max() + 1)
+    return np.column_stack(
+        np.unravel_index(_distinct(np.ravel_multi_index((heads, relations, tails), shape)), shape)
+    )
 
 
 def build_adjacency(triples: Ints, keys: Ints) -> Adjacency:
     """Index facts whose entities are numbered in the order of `keys`."""
-    origins, roles, ends = distinct_rows(both_directions(triples)).T
-    starts = np.flatnonzero((np.diff(origins, prepend=-1) != 0) | (np.diff(roles, prepend=-1) != 0))
+    heads, relations, tails = triples.T
+    shape = (len(keys), relations.max(initial=0) + 1, 2, len(keys))
+    ways = (heads, relations, 0, tails), (tails, relations, 1, heads)
+    edges = _distinct(np.concatenate([np.ravel_multi_index(way, shape) for way in ways]))
+    neighbours = (edges % len(keys)).astype(np.int32)
+    edges //= len(keys)
+    starts = np.flatnonzero(_starts_a_run(edges))
+    origins, roles = np.divmod(edges[starts], 2 * shape[1])
     return Adjacency(
         keys=keys,
-        first_run=offsets_of(np.bincount(origins[starts], minlength=len(keys))).astype(np.int32),
-        run_roles=roles[starts].astype(np.int32),
-        first_edge=np.append(starts, len(ends)).astype(np.int32),
-        neighbours=ends.astype(np.int32),
+        first_run=offsets_of(np.bincount(origins, minlength=len(keys))).astype(np.int32),
+        run_roles=roles.astype(np.int32),
+        first_edge=np.append(starts, len(neighbours)).astype(np.int32),
+        neighbours=neighbours,
     )
 
 

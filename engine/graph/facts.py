@@ -12,7 +12,7 @@ from tailrank.engine.arrays import Ints
 from tailrank.engine.errors import InputError
 from tailrank.engine.files.columns import FACT_COLUMNS, read_columns
 from tailrank.engine.files.rows import FilePath
-from tailrank.engine.graph.adjacency import distinct_rows
+from tailrank.engine.graph.adjacency import distinct_triples
 from tailrank.engine.graph.names import Names
 from tailrank.engine.hashing import hash_texts
 
@@ -40,7 +40,7 @@ class Facts:
         heads, tails = np.argsort(order)[ends.indices.to_numpy()].reshape(2, -1)
         relations = pc.unique(table["relation"]).sort()
         numbers = pc.index_in(table["relation"], relations).to_numpy()
-        triples = distinct_rows(np.column_stack([heads, numbers, tails]))
+        triples = distinct_triples(heads, numbers, tails)
         return cls(
             entities=Names("entity", ends.dictionary.take(order).to_pylist()),
             keys=keys[order],
@@ -60,7 +60,10 @@ class Facts:
 
 def read_facts(*paths: FilePath) -> Facts:
     """Read files of head, relation, tail as one set. A malformed row is an error with its file and line."""
-    return Facts.from_table(pa.concat_tables([_read_table(path) for path in paths]))
+    facts = Facts.from_table(pa.concat_tables([_read_table(path) for path in paths]))
+    # Arrow would keep the text's memory for reuse, and a server reads only once.
+    pa.default_memory_pool().release_unused()
+    return facts
 
 
 def _read_table(path: FilePath) -> pa.Table:
