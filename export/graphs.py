@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tailrank.engine.errors import ModelError
-from tailrank.engine.extract.evidence import CANDIDATE_FEATURES, ENTITY_FEATURES, PAIR_FEATURES, PATH_FEATURES
+from tailrank.engine.extract.features import CANDIDATE_FEATURES, ENTITY_FEATURES, PAIR_FEATURES, PATH_FEATURES
 from tailrank.engine.runtime.layout import FusionInputs, Pooled
 from tailrank.engine.runtime.pooling import RoleWeights
 from tailrank.training.model import Fused, Report

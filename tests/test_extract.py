@@ -10,8 +10,8 @@ from helpers import facts_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailrank.engine.extract.evidence import LOG_SCALE
 from tailrank.engine.extract.extractor import Extractor, listed_queries, open_queries
+from tailrank.engine.extract.features import LOG_SCALE
 from tailrank.engine.extract.search import COUNT_LEVELS, Search
 from tailrank.engine.extract.tokens import FIRST_ROLE_TOKEN, TAIL_CLASS
 from tailrank.engine.graph.adjacency import both_directions, build_adjacency, has_edges, triples_of

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tailrank.engine.arrays import Ints, offsets_of
-from tailrank.engine.extract.evidence import Answers, Evidence, Queries, describe_answers, extract
+from tailrank.engine.extract.evidence import Evidence, Queries, extract
+from tailrank.engine.extract.features import Answers, describe_answers
 from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.tokens import ENTITY, content_keys, context_tokens, path_tokens
 from tailrank.engine.graph.adjacency import Adjacency

@@ -26,6 +26,14 @@ def path_variants(search: Search) -> int:
     return 2 * max(search.hops, 1)
 
 
+@inline_kernel
+def first_role_and_length(search: Search, code: int) -> tuple[int, int]:
+    length = int(code > 0)
+    while code > search.roles:
+        code, length = code // (search.roles + 1), length + 1
+    return code - 1, length
+
+
 @kernel
 def path_tokens(search: Search, codes: Ints) -> Ints:
     """(paths, hops + 1) tokens."""
@@ -33,10 +41,8 @@ def path_tokens(search: Search, codes: Ints) -> Ints:
     base = search.roles + 1
     for path in range(len(codes)):
         tokens[path, 0] = PATH_CLASS
-        length, code = 0, codes[path]
-        while code:
-            length, code = length + 1, code // base
         code = codes[path]
+        _, length = first_role_and_length(search, code)
         for place in range(length - 1, -1, -1):
             role, code = code % base - 1, code // base
             undoes = not search.simple and code % base - 1 == role ^ 1

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrank.engine.arrays import Floats, Ints, inline_kernel, kernel, loop_kernel
-from tailrank.engine.extract.evidence import PAIR_FEATURES, PATH_FEATURES, Evidence
+from tailrank.engine.extract.evidence import Evidence
+from tailrank.engine.extract.features import PAIR_FEATURES, PATH_FEATURES
 from tailrank.engine.runtime.lanes import LANES, add_scaled, divide, dot
 from tailrank.engine.runtime.layout import KEY, LOGIT_LIMIT, QUERY, VALUE
 

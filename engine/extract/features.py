@@ -1,0 +1,84 @@
+"""The numbers that describe a path or an entity to the model, beside its tokens."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrank.engine.arrays import Floats, Ints, inline_kernel, kernel
+from tailrank.engine.extract.search import Search
+from tailrank.engine.extract.tokens import first_role_and_length
+from tailrank.engine.extract.walks import rough_log2
+from tailrank.engine.graph.adjacency import Adjacency, degree, edges_in_role
+
+PATH_FEATURES = 6
+PAIR_FEATURES = 3
+# A candidate's features: its degree, whether and how often it is an answer in the role; then the
+# origin's degree, and whether and how often it has an answer.
+ENTITY_FEATURES = 3
+CANDIDATE_FEATURES = 2 * ENTITY_FEATURES
+# Keeps logarithms near the size of the other inputs.
+LOG_SCALE = np.float32(0.25)
+
+
+@inline_kernel
+def log_count(count: float) -> np.float32:
+    return rough_log2(count + 1) * LOG_SCALE
+
+
+@inline_kernel
+def describe_path(
+    search: Search, code: int, role: int, ends: float, hits: float, out: Floats, row: int
+) -> None:
+    first, last = first_role_and_length(search, code)[0], code % (search.roles + 1) - 1
+    out[row, 0] = log_count(ends)
+    # How well this path finds the answers that the origin is already known to have.
+    out[row, 1] = log_count(hits)
+    out[row, 2] = hits / ends
+    # These hold for any relation, which helps the rare ones.
+    out[row, 3] = first == role
+    out[row, 4] = last == role
+    out[row, 5] = (first == role ^ 1) | (last == role ^ 1)
+
+
+@inline_kernel
+def describe_entity(
+    graph: Adjacency, search: Search, entity: int, role: int, hidden: bool, out: Floats, row: int
+) -> None:
+    start, end = edges_in_role(graph, entity, role)
+    shown = search.levels > 0
+    out[row, 0] = shown * log_count(degree(graph, entity) - hidden)
+    out[row, 1] = shown and end - start > hidden
+    out[row, 2] = shown * log_count(end - start - hidden)
+
+
+class Answers(NamedTuple):
+    """The candidate features of a grid of roles and entities, in most of which only the degree is not 0."""
+
+    degrees: Floats  # (entities, 1)
+    cell_roles: Ints  # (cells,) the place of a role in which an entity is already an answer
+    cell_entities: Ints  # (cells,) the place of that entity
+    cell_features: Floats  # (cells, ENTITY_FEATURES)
+
+
+@kernel
+def describe_answers(graph: Adjacency, search: Search, entities: Ints, roles: Ints) -> Answers:
+    """`roles` must be distinct."""
+    places, room = np.full(search.roles, -1), 0
+    for place, role in enumerate(roles):
+        places[role ^ 1] = place
+    for entity in entities:
+        room += graph.first_run[entity + 1] - graph.first_run[entity]
+    degrees, features = (
+        np.empty((len(entities), 1), np.float32),
+        np.empty((room + 1, ENTITY_FEATURES), np.float32),
+    )
+    cell_roles, cell_entities, cells = np.empty(room, np.int64), np.empty(room, np.int64), 0
+    for place, entity in enumerate(entities):
+        describe_entity(graph, search, entity, -1, False, features, cells)
+        degrees[place, 0] = features[cells, 0]
+        for role in graph.run_roles[graph.first_run[entity] : graph.first_run[entity + 1]]:
+            if places[role] >= 0:
+                describe_entity(graph, search, entity, role, False, features, cells)
+                cell_roles[cells], cell_entities[cells] = places[role], place
+                cells += 1
+    return Answers(degrees, cell_roles[:cells], cell_entities[:cells], features[:cells])
