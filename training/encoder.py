@@ -46,6 +46,16 @@ class Layer(nn.Module):
         queries: Tensor = self.to_query(states) * self.head_width**-0.5
         return queries
 
+    def logits(self, queries: Tensor, keys: Tensor) -> Tensor:
+        """(..., heads) each query against the key beside it."""
+        return (queries * keys) @ self.head_columns.T
+
+    def weigh(self, weights: Tensor, values: Tensor) -> Tensor:
+        return (weights @ self.head_columns) * values
+
+    def normalise(self, sums: Tensor, totals: Tensor) -> Tensor:
+        return sums / (totals @ self.head_columns)
+
     def by_head(self, vectors: Tensor) -> Tensor:
         return torch.unflatten(vectors, -1, (self.heads, self.head_width))
 
@@ -103,14 +113,14 @@ class Encoder(nn.Module):
         assert isinstance(layer, Layer)
         keys, values = layer.to_key_value(vocabulary).chunk(2, -1)
         queries = layer.query(vocabulary[1 : 1 + self.classes])
-        weights = attention_weight((queries[:, None] * keys) @ layer.head_columns.T)
+        weights = attention_weight(layer.logits(queries[:, None], keys))
         weights = weights * (torch.arange(len(vocabulary), device=weights.device) != PADDING)[:, None]
         # (classes * vocabulary, width + heads) the terms of a softmax's numerator and of its denominator
-        terms = torch.cat([(weights @ layer.head_columns) * values, weights], -1).flatten(0, 1)
+        terms = torch.cat([layer.weigh(weights, values), weights], -1).flatten(0, 1)
         sums = _sum_rows(terms, [tokens + (tokens[:, :1] - 1) * len(vocabulary) for tokens in blocks])
         weighted, totals = sums.split_with_sizes([values.shape[1], layer.heads], -1)
         classes = torch.cat([tokens[:, 0] for tokens in blocks])
-        return layer.finish(take(vocabulary, classes), weighted / (totals @ layer.head_columns))
+        return layer.finish(take(vocabulary, classes), layer.normalise(weighted, totals))
 
 
 def _sum_rows(table: Tensor, blocks: list[Tensor]) -> Tensor:

@@ -21,7 +21,7 @@ from tailrank.engine.extract.search import Search
 from tailrank.engine.graph.facts import Facts
 from tailrank.training.examples import Batch, Examples
 from tailrank.training.model import Report
-from tailrank.training.network import run_model
+from tailrank.training.network import run_model, tensors_for
 from tailrank.training.presets import Preset, plan_search
 from tailrank.training.validation import Validation, hold_out
 
@@ -49,9 +49,8 @@ class Trained:
 
 def _loss(model: Report, batch: Batch, softmax: bool) -> Tensor:
     scores = run_model(model, batch.inputs).scores
-    answers, weights, queries = (
-        torch.from_numpy(array).to(scores.device)
-        for array in (batch.answers, batch.weights, batch.inputs.fusion.candidate_queries)
+    answers, weights, queries = tensors_for(
+        model, batch.answers, batch.weights, batch.inputs.fusion.candidate_queries
     )
     if not softmax:
         truth = torch.zeros_like(scores).index_fill(0, answers, 1)

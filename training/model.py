@@ -101,10 +101,10 @@ class Report(nn.Module):
             4, -1
         )
 
-        own_weights = attention_weight(self._logits(queries, own_keys))
-        origin_weights = attention_weight(self._logits(queries, origin_keys))
+        own_weights = attention_weight(self.fusion.logits(queries, own_keys))
+        origin_weights = attention_weight(self.fusion.logits(queries, origin_keys))
         candidate_weights = attention_weight(
-            self._logits(take(queries, batch.candidate_queries), candidate_keys)
+            self.fusion.logits(take(queries, batch.candidate_queries), candidate_keys)
         )
         pair_weights, pair_values = self._attend_to_paths(queries, paths, batch)
 
@@ -114,9 +114,9 @@ class Report(nn.Module):
 
         totals = add_up(own_weights + origin_weights, candidate_weights, pair_weights)
         sums = add_up(
-            self._weigh(own_weights, own_values) + self._weigh(origin_weights, origin_values),
-            self._weigh(candidate_weights, candidate_values),
-            self._weigh(pair_weights, pair_values),
+            self.fusion.weigh(own_weights, own_values) + self.fusion.weigh(origin_weights, origin_values),
+            self.fusion.weigh(candidate_weights, candidate_values),
+            self.fusion.weigh(pair_weights, pair_values),
         )
         ones = torch.ones_like(batch.pair_features[:, :1])
         pooled = Pooled(
@@ -125,24 +125,18 @@ class Report(nn.Module):
             candidate_queries=batch.candidate_queries,
             candidate_states=candidate_states,
             candidate_features=batch.candidate_features,
-            attended=sums / (totals @ self.fusion.head_columns),
+            attended=self.fusion.normalise(sums, totals),
             totals=totals,
             reached=_add_at(torch.zeros_like(totals[:, :1]), batch.pair_candidates, ones).clamp(max=1),
         )
         return Fused(self.read_out(pooled), totals, origin_weights, candidate_weights, pair_weights)
-
-    def _logits(self, queries: Tensor, keys: Tensor) -> Tensor:
-        return (queries * keys) @ self.fusion.head_columns.T
-
-    def _weigh(self, weights: Tensor, values: Tensor) -> Tensor:
-        return (weights @ self.fusion.head_columns) * values
 
     def _attend_to_paths(
         self, queries: Tensor, paths: Tensor, batch: FusionInputs[Tensor, Tensor]
     ) -> tuple[Tensor, Tensor]:
         """Each pair's weight and value. What only the path decides is worked out once a query."""
         keys, values = take(paths, batch.path_rows).chunk(2, -1)
-        logits = self._logits(take(queries, batch.path_queries), keys)
+        logits = self.fusion.logits(take(queries, batch.path_queries), keys)
         if not self.shape.enriched:
             return attention_weight(take(logits, batch.pair_paths)), take(values, batch.pair_paths)
         logit_weights, value_weights = self.feature_weights()

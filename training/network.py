@@ -34,14 +34,14 @@ def model_inputs(extractor: Extractor, evidence: Evidence) -> ModelInputs:
     return ModelInputs(list(extractor.path_tokens(codes)), context_tokens, fusion)
 
 
-def _tensors(model: Report, *arrays: Ints | Floats) -> list[Tensor]:
+def tensors_for(model: Report, *arrays: Ints | Floats) -> list[Tensor]:
     return [torch.from_numpy(array).to(model.roles.own.device) for array in arrays]
 
 
 def run_model(model: Report, inputs: ModelInputs) -> Fused:
-    paths = model.encode_paths(_tensors(model, *inputs.path_tokens))
-    contexts = model.encode_contexts(_tensors(model, *inputs.context_tokens))
-    fused: Fused = model(paths, contexts, FusionInputs(*_tensors(model, *inputs.fusion)))
+    paths = model.encode_paths(tensors_for(model, *inputs.path_tokens))
+    contexts = model.encode_contexts(tensors_for(model, *inputs.context_tokens))
+    fused: Fused = model(paths, contexts, FusionInputs(*tensors_for(model, *inputs.fusion)))
     return fused
 
 
@@ -61,6 +61,6 @@ class TorchNetwork:
         tokens, rows = _distinct_contexts(
             self.extractor, *self.extractor.whole_contexts(entities, TAIL_CLASS)
         )
-        contexts = self.model.encode_contexts(_tensors(self.model, *tokens))
+        contexts = self.model.encode_contexts(tensors_for(self.model, *tokens))
         features = self.extractor.answers(entities, roles)
-        return self.model.prior(contexts, *_tensors(self.model, rows, roles, *features)).cpu().numpy()
+        return self.model.prior(contexts, *tensors_for(self.model, rows, roles, *features)).cpu().numpy()
