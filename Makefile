@@ -3,13 +3,13 @@ BIN := .venv/bin
 READY := .venv/.ready
 PACKAGES := cli engine export proto training
 
-.PHONY: setup demo test lint bench accuracy stubs
+.PHONY: setup demo test lint bench bench-check accuracy stubs
 
 setup: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[cpu,train,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[cpu,train,cluster,dev]'
 	touch $@
 
 demo: $(READY)
@@ -27,7 +27,10 @@ lint: $(READY)
 	$(BIN)/mypy -p tailrank
 
 bench: $(READY)
-	$(BIN)/python bench/latency.py $(ARGS)
+	$(BIN)/python bench/speed.py $(ARGS)
+
+bench-check: $(READY)
+	$(BIN)/python bench/speed.py --check $(ARGS)
 
 accuracy: $(READY)
 	$(BIN)/python bench/accuracy.py $(ARGS)

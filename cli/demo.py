@@ -7,11 +7,10 @@ from typing import Annotated
 import typer
 
 from tailrank.cli import models
-from tailrank.cli.display import print_candidates
 from tailrank.cli.sample import generate_world
-from tailrank.engine import InputError, Ranker
+from tailrank.engine import Ranker
 from tailrank.engine.api import Fact
-from tailrank.engine.files.atomic import check_writable
+from tailrank.engine.files.atomic import check_new_folder
 
 _ASKED = ("works_at", "reports_to", "lives_in")
 
@@ -26,9 +25,7 @@ def demo(
         with tempfile.TemporaryDirectory() as folder:
             _run(Path(folder))
         return
-    if keep.exists() and (not keep.is_dir() or any(keep.iterdir())):
-        raise InputError(f"{keep} already exists; choose a new folder")
-    check_writable(keep)
+    check_new_folder(keep)
     keep.mkdir(parents=True, exist_ok=True)
     _run(keep)
     print(f"\nThe graphs, the hidden facts and the model are in {keep}.")
@@ -51,13 +48,14 @@ def _run(folder: Path) -> None:
         f"Training on the first ({len(training):,} facts).",
         flush=True,
     )
-    models.train(_write(folder / "train.tsv", training), folder / "model", max_minutes=0.25)
+    models.train([_write(folder / "train.tsv", training)], folder / "model", max_minutes=0.25)
     _write(folder / "hidden.tsv", hidden)
-    ranker = Ranker.load(folder / "model", _write(folder / "graph.tsv", served))
+    ranker = Ranker.load(folder / "model", _write(folder / "graph.tsv", served), warm=False)
     with Server(ranker, port=0) as server, Client(server.address) as client:
         print(f"\nServing the second over gRPC on {server.address}, with {len(hidden)} of its facts hidden.")
         for asked in _ASKED:
             head, relation, tail = next(fact for fact in hidden if fact[1] == asked)
             print(f"\n{head}, {relation}, ?   (the hidden answer is {tail})")
-            best, *others = client.rank_tails(head, relation, top_k=3, explain=True).candidates
-            print_candidates([best, *(other._replace(explanation=None) for other in others)])
+            ranking = client.rank_tails(head, relation, top_k=3, explain=True)
+            ranking.candidates[1:] = [other._replace(explanation=None) for other in ranking.candidates[1:]]
+            print(ranking)

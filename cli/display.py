@@ -1,6 +1,8 @@
 """Results for people, and as JSON."""
 
 import json
+import sys
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -8,15 +10,10 @@ from rich.table import Table
 from rich.text import Text
 
 from tailrank.engine.evaluation import PROTOCOLS
-from tailrank.engine.results import Candidate, Ranking
+from tailrank.engine.results import Ranking, printable
 
 # Messages about the work go to standard error, so that standard output holds only results.
 notices = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
-def printable(text: str) -> str:
-    """A name may hold control characters, which a terminal would obey."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def print_json(value: Any) -> None:
@@ -31,42 +28,71 @@ def _plain(value: Any) -> Any:
     return [_plain(each) for each in value] if isinstance(value, list | tuple) else value
 
 
-def print_candidates(candidates: list[Candidate]) -> None:
-    names = [printable(candidate.entity) for candidate in candidates]
-    width = min(max(map(len, names), default=0), 60)
-    for place, (name, candidate) in enumerate(zip(names, candidates, strict=True), 1):
-        notes = ["known"] * candidate.known + ["no path"] * (not candidate.supported)
-        print(f"{place:3}. {name:{width}} {candidate.score:8.3f}  {', '.join(notes)}".rstrip())
-        if why := candidate.explanation:
-            for path in why.paths:
-                print(f"     {path.weight:4.0%} path     {printable(str(path))}")
-            if not why.paths:
-                print("          no path reaches it, so it was scored on context alone")
-            for context in why.contexts:
-                print(f"     {context.weight:4.0%} context  {printable(str(context))}")
+def print_table(headings: list[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text is set left and may wrap; numbers are set right."""
+    table, cells = Table(box=None, pad_edge=False), list(rows)
+    for column, heading in enumerate(headings):
+        if all(isinstance(row[column], str) for row in cells):
+            table.add_column(heading, overflow="fold")
+        else:
+            table.add_column(heading, justify="right", no_wrap=True)
+    for row in cells:
+        table.add_row(
+            *(Text(f"{cell:.3f}" if isinstance(cell, float) else printable(str(cell))) for cell in row)
+        )
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
 
 
 def print_ranking(ranking: Ranking) -> None:
-    print_candidates(ranking.candidates)
+    print(ranking)
     if not ranking.candidates:
-        notices.print("Every candidate is already a known answer; --include-known shows them.")
+        notices.print("No candidate is a new answer; --include-known shows those that the graph holds.")
     if ranking.budget_cut:
         notices.print("The search spent its budget, so only the likeliest paths were walked.")
 
 
 def print_evaluation(summary: dict[str, Any], by_relation: bool) -> None:
     print(f"Protocol {summary['protocol']}: {PROTOCOLS[summary['protocol']]}.")
-    metrics = ["mrr", "hits@1", "hits@3", "hits@10", "reached"]
-    table = Table(box=None, pad_edge=False)
-    table.add_column(overflow="fold")
-    for heading in ["queries", *metrics]:
-        table.add_column(heading, justify="right", no_wrap=True)
+    metrics = ["queries", "mrr", "hits@1", "hits@3", "hits@10", "reached"]
     groups = [("all", summary), *((f"{end}s", each) for end, each in summary["by_direction"].items())]
-    for name, each in groups + list(summary["by_relation"].items() if by_relation else []):
-        table.add_row(
-            Text(printable(name)), str(each["queries"]), *(f"{each[metric]:.3f}" for metric in metrics)
-        )
-    Console().print(table)
+    groups += summary["by_relation"].items() if by_relation else []
+    print_table(["", *metrics], ([name, *(each[metric] for metric in metrics)] for name, each in groups))
+    if calibration := summary["calibration"]:
+        first, ten = calibration["top1"]["ece"], calibration["top10"]["ece"]
+        print(f"Expected calibration error: {first:.3f} for best answers, {ten:.3f} for the best ten.")
+
+
+def print_calibration(summary: dict[str, Any]) -> None:
+    print(
+        f"Fitted on {summary['fitted_on']:,} facts, and measured on "
+        f"{summary['measured_on']:,} ({summary['method']})."
+    )
+    metrics = ["accuracy", "ece", "brier"]
+    print_table(
+        ["", *metrics],
+        ([name, *(summary[name][metric] for metric in metrics)] for name in ("before", "after")),
+    )
+
+
+def print_summary(summary: dict[str, Any]) -> None:
+    for key, count in summary.items():
+        if isinstance(count, int):
+            print(f"{key.replace('_', ' '):23}{count:12,}")
+    print()
+    print_table(["hub", "facts"], (list(hub.values()) for hub in summary["hubs"]))
+    for kind, heading in (("duplicate", "repeats"), ("inverse", "is the inverse of"), ("symmetric", "")):
+        if twins := summary[f"{kind}_relations"]:
+            print()
+            columns = [f"{kind} relation", *[heading] * bool(heading), "share of its facts"]
+            print_table(
+                columns,
+                ([each["relation"], *[each["other"]] * bool(heading), each["share"]] for each in twins),
+            )
+    if unknown := summary.get("unknown_relations"):
+        print()
+        print_table(["relation that the model does not know", "facts"], unknown.items())
+    elif unknown is not None:
+        print("\nThe model knows every relation.")
 
 
 def warn_about_queries(summary: dict[str, Any]) -> None:

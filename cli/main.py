@@ -7,10 +7,16 @@ import sys
 
 import typer
 
-from tailrank.cli import datasets, demo, models, queries
+from tailrank.cli import datasets, demo, graphs, models, queries, review, serve
 from tailrank.engine.errors import TailrankError
 
-_TRAINING_PACKAGES = {"torch", "onnx", "onnxscript", "safetensors"}
+_EXTRAS = {
+    "torch": "train",
+    "onnx": "train",
+    "onnxscript": "train",
+    "safetensors": "train",
+    "distributed": "cluster",
+}
 
 app = typer.Typer(
     help="Predict the missing facts of a knowledge graph, for entities that the model has never seen.",
@@ -20,13 +26,18 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
-    models.inspect,
+    graphs.inspect,
+    graphs.split,
     models.train,
     models.export,
     models.evaluate,
+    models.calibrate,
     queries.rank,
     queries.batch,
-    queries.serve,
+    review.discover,
+    review.audit,
+    serve.serve,
+    graphs.dump,
     datasets.datasets,
 ):
     app.command()(command)
@@ -40,15 +51,17 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
-    logging.getLogger("tailrank").addHandler(handler)
+    logging.getLogger("tailrank").handlers = [handler]
     try:
         app(prog_name="tailrank")
     except TailrankError as error:
         sys.exit(f"error: {error}")
     except ModuleNotFoundError as error:
-        if error.name not in _TRAINING_PACKAGES:
+        if error.name not in _EXTRAS:
             raise
-        sys.exit(f"error: this command needs {error.name}; install tailrank with its `train` extra")
+        sys.exit(
+            f"error: this command needs {error.name}; install tailrank with its `{_EXTRAS[error.name]}` extra"
+        )
 
 
 if __name__ == "__main__":

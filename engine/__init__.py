@@ -7,17 +7,19 @@ from tailrank.engine.errors import (
     ModelError,
     ServerError,
     SetupError,
+    StateError,
     TailrankError,
     UnknownNameError,
 )
 from tailrank.engine.ranking.ranker import Ranker
-from tailrank.engine.results import Candidate, Description, Explanation, Ranking, Rankings
+from tailrank.engine.results import Candidate, Change, Description, Explanation, Ranking, Rankings
 
 if TYPE_CHECKING:
     from tailrank.engine.service.client import Client
 
 __all__ = [
     "Candidate",
+    "Change",
     "Client",
     "Description",
     "Explanation",
@@ -28,6 +30,7 @@ __all__ = [
     "Rankings",
     "ServerError",
     "SetupError",
+    "StateError",
     "TailrankError",
     "UnknownNameError",
 ]

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 
 from tailrank.engine.arrays import Floats
 from tailrank.engine.errors import InputError
-from tailrank.engine.results import Description, Ranking, Rankings
+from tailrank.engine.results import Change, Description, Ranking, Rankings
 
 DEFAULT_TOP_K = 10
 Direction = Literal["tail", "head", "both"]
@@ -18,7 +18,15 @@ class Query(NamedTuple):
     entity: str  # the end that is given
     relation: str
     for_heads: bool
-    candidates: list[str] | None
+
+
+class Batch(NamedTuple):
+    """Queries as columns."""
+
+    entities: list[str]
+    relations: list[str]
+    for_heads: list[bool]
+    candidates: dict[int, list[str]]  # of the queries that have their own
 
 
 class Options(NamedTuple):
@@ -26,6 +34,7 @@ class Options(NamedTuple):
     candidates: list[str] | None
     include_known: bool
     explain: bool
+    candidate_type: str | None = None
 
 
 class RankingApi(ABC):
@@ -39,15 +48,19 @@ class RankingApi(ABC):
         candidates: Iterable[str] | None = None,
         include_known: bool = False,
         explain: bool = False,
+        *,
+        candidate_type: str | None = None,
     ) -> Ranking:
-        """The `top_k` best tails among all entities, or among `candidates`.
+        """The `top_k` best tails among all entities, or among `candidates`, or of one `candidate_type`.
 
         Tails that the graph already holds are left out, unless `include_known` is set.
 
             ranker.rank_tails("Ada", "works_with").candidates[0].entity
         """
-        query = Query(_name(head, "head"), _name(relation, "relation"), False, None)
-        return self._rank_one(query, _options(top_k, candidates, include_known, explain))
+        query = checked_query(head, relation, for_heads=False)
+        return self._rank_one(
+            query, checked_options(top_k, candidates, include_known, explain, candidate_type)
+        )
 
     def rank_heads(
         self,
@@ -57,10 +70,14 @@ class RankingApi(ABC):
         candidates: Iterable[str] | None = None,
         include_known: bool = False,
         explain: bool = False,
+        *,
+        candidate_type: str | None = None,
     ) -> Ranking:
         """The same for heads: `ranker.rank_heads("Acme", "works_at")`."""
-        query = Query(_name(tail, "tail"), _name(relation, "relation"), True, None)
-        return self._rank_one(query, _options(top_k, candidates, include_known, explain))
+        query = checked_query(tail, relation, for_heads=True)
+        return self._rank_one(
+            query, checked_options(top_k, candidates, include_known, explain, candidate_type)
+        )
 
     def rank_batch(
         self,
@@ -70,6 +87,8 @@ class RankingApi(ABC):
         include_known: bool = False,
         explain: bool = False,
         keep_going: bool = False,
+        *,
+        candidate_type: str | None = None,
     ) -> Rankings:
         """A ranking for each row, in order. A fourth item in a row is that query's own candidates.
 
@@ -77,8 +96,8 @@ class RankingApi(ABC):
 
             ranker.rank_batch([("Ada", "works_with", None), (None, "works_at", "Acme")])
         """
-        options = _options(top_k, candidates, include_known, explain)
-        return self._rank_many([_query(row, place) for place, row in enumerate(queries)], options, keep_going)
+        options = checked_options(top_k, candidates, include_known, explain, candidate_type)
+        return self._rank_many(checked_batch(queries), options, keep_going)
 
     def score(self, facts: Iterable[Sequence[str]], direction: Direction = "tail") -> Floats:
         """Each fact's score as an answer to `rank_tails`, to `rank_heads`, or the mean of both.
@@ -87,7 +106,21 @@ class RankingApi(ABC):
         """
         if direction not in get_args(Direction):
             raise InputError(f"direction must be 'tail', 'head' or 'both', not {direction!r}")
-        return self._score([_fact(row, place) for place, row in enumerate(facts)], direction)
+        return self._score(checked_facts(facts), direction)
+
+    def add_facts(self, facts: Iterable[Sequence[str]]) -> Change:
+        """Add facts, all or none. Their entities may be new; facts that are already there change nothing.
+
+        ranker.add_facts([("Cy", "works_at", "Acme")])
+        """
+        return self._change(checked_facts(facts), present=True)
+
+    def remove_facts(self, facts: Iterable[Sequence[str]]) -> Change:
+        """Remove facts, all or none. An entity goes with its last fact; an absent fact changes nothing.
+
+        ranker.remove_facts([("Cy", "works_at", "Acme")])
+        """
+        return self._change(checked_facts(facts), present=False)
 
     @abstractmethod
     def describe(self) -> Description:
@@ -107,10 +140,13 @@ class RankingApi(ABC):
     def _rank_one(self, query: Query, options: Options) -> Ranking: ...
 
     @abstractmethod
-    def _rank_many(self, queries: list[Query], options: Options, keep_going: bool) -> Rankings: ...
+    def _rank_many(self, batch: Batch, options: Options, keep_going: bool) -> Rankings: ...
 
     @abstractmethod
     def _score(self, facts: list[Fact], direction: Direction) -> Floats: ...
+
+    @abstractmethod
+    def _change(self, facts: list[Fact], present: bool) -> Change: ...
 
 
 def _name(name: object, field: str) -> str:
@@ -123,22 +159,43 @@ def _name(name: object, field: str) -> str:
     return name
 
 
+def _all_names(names: Sequence[Any]) -> bool:
+    """A quick test of many. If it fails, `_name` finds the fault."""
+    try:
+        "".join(names).encode()
+    except (TypeError, UnicodeError):
+        return False
+    return all(names)
+
+
 def _candidates(names: Iterable[str] | None) -> list[str] | None:
     if names is None:
         return None
     if isinstance(names, str | bytes) or not isinstance(names, Iterable):
         raise InputError(f"candidates must be a list of names, not {type(names).__name__}")
-    checked = [_name(name, "a candidate") for name in names]
-    if not checked:
+    if not (listed := list(names)):
         raise InputError("candidates is empty; leave it out to rank every entity")
-    return checked
+    return listed if _all_names(listed) else [_name(name, "a candidate") for name in listed]
 
 
-def _options(top_k: int, candidates: Iterable[str] | None, include_known: bool, explain: bool) -> Options:
-    if not isinstance(top_k, int | Integral) or top_k < 1:
+def checked_options(
+    top_k: int,
+    candidates: Iterable[str] | None,
+    include_known: bool,
+    explain: bool,
+    candidate_type: str | None,
+) -> Options:
+    if not (isinstance(top_k, int) or isinstance(top_k, Integral)) or top_k < 1:  # noqa: SIM101
         raise InputError(f"top_k must be a whole number from 1, not {top_k!r}")
+    kind = None if candidate_type is None else _name(candidate_type, "candidate_type")
     # No graph has more entities than this, and it fits the request's field.
-    return Options(min(int(top_k), 2**31 - 1), _candidates(candidates), bool(include_known), bool(explain))
+    return Options(
+        min(int(top_k), 2**31 - 1), _candidates(candidates), bool(include_known), bool(explain), kind
+    )
+
+
+def checked_query(entity: str, relation: str, for_heads: bool) -> Query:
+    return Query(_name(entity, "tail" if for_heads else "head"), _name(relation, "relation"), for_heads)
 
 
 def _items(row: Sequence[Any], sizes: tuple[int, ...]) -> Sequence[Any]:
@@ -147,20 +204,42 @@ def _items(row: Sequence[Any], sizes: tuple[int, ...]) -> Sequence[Any]:
     return row
 
 
-def _query(row: Sequence[Any], place: int) -> Query:
-    try:
-        head, relation, tail, *own = _items(row, (3, 4))
-        if (head is None) == (tail is None):
-            raise InputError("give either the head or the tail, and leave out the one to rank")
-        entity = _name(tail, "tail") if head is None else _name(head, "head")
-        return Query(entity, _name(relation, "relation"), head is None, _candidates(*own) if own else None)
-    except InputError as error:
-        raise InputError(f"queries[{place}]: {error}") from None
+def _rows(rows: Iterable[Sequence[Any]], field: str) -> list[Sequence[Any]]:
+    if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
+        raise InputError(f"{field} must be a list of rows, not {type(rows).__name__}")
+    return list(rows)
 
 
-def _fact(row: Sequence[str], place: int) -> Fact:
-    try:
-        head, relation, tail = _items(row, (3,))
-        return _name(head, "head"), _name(relation, "relation"), _name(tail, "tail")
-    except InputError as error:
-        raise InputError(f"facts[{place}]: {error}") from None
+def checked_batch(queries: Iterable[Sequence[Any]]) -> Batch:
+    rows = _rows(queries, "queries")
+    if set(map(type, rows)) <= {tuple, list} and set(map(len, rows)) == {3}:
+        entities = [tail if head is None else head if tail is None else None for head, _, tail in rows]
+        relations = [row[1] for row in rows]
+        if _all_names(entities) and _all_names(relations):
+            return Batch(entities, relations, [row[0] is None for row in rows], {})  # type: ignore[arg-type]
+    batch = Batch([], [], [], {})
+    for place, row in enumerate(rows):
+        try:
+            head, relation, tail, *own = _items(row, (3, 4))
+            if (head is None) == (tail is None):
+                raise InputError("give either the head or the tail, and leave out the one to rank")
+            query = checked_query(tail if head is None else head, relation, head is None)
+            if listed := own and _candidates(*own):
+                batch.candidates[place] = listed
+        except InputError as error:
+            raise InputError(f"queries[{place}]: {error}") from None
+        batch.entities.append(query.entity)
+        batch.relations.append(query.relation)
+        batch.for_heads.append(query.for_heads)
+    return batch
+
+
+def checked_facts(facts: Iterable[Sequence[str]]) -> list[Fact]:
+    checked = []
+    for place, row in enumerate(_rows(facts, "facts")):
+        try:
+            head, relation, tail = _items(row, (3,))
+            checked.append((_name(head, "head"), _name(relation, "relation"), _name(tail, "tail")))
+        except InputError as error:
+            raise InputError(f"facts[{place}]: {error}") from None
+    return checked

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Bools = NDArray[np.bool_]
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
+Real = float | np.floating[Any]
 SmallInts = NDArray[np.int32]
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -39,7 +40,7 @@ def inline_kernel(function: Function) -> Function:
     return _compile(function, _nrt=False, forceinline=True)
 
 
-def offsets_of(sizes: Ints) -> Ints:
+def offsets_of(sizes: Ints | Bools) -> Ints:
     """Where each of several runs starts when they are laid end to end, and where the last one ends."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
@@ -49,3 +50,10 @@ def offsets_of(sizes: Ints) -> Ints:
 def owners_of(offsets: Ints | SmallInts) -> Ints:
     """For each item of such runs, the run that it is in."""
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def aligned_floats(rows: int, width: int) -> Floats:
+    """An empty table that starts on a cache line, so that no vector is read from two."""
+    room = np.empty(rows * width + 16, np.float32)
+    skip = -room.ctypes.data % 64 // 4
+    return room[skip : skip + rows * width].reshape(rows, width)

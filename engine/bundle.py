@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+import zlib
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,14 @@ import numpy as np
 
 from tailrank.engine.arrays import Bools
 from tailrank.engine.errors import ModelError
-from tailrank.engine.extract.search import Search
+from tailrank.engine.extract.search import Search, misfit_penalties
 from tailrank.engine.files.rows import FilePath
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 FITS = "fits.bits"
+PENALTIES = "penalties.zlib"
 
 
 def checksum(content: bytes) -> str:
@@ -29,10 +31,13 @@ class Manifest:
     preset: str
     relations: list[str]
     reflexive: list[int]  # the relations that had self-loops in training
-    search: dict[str, Any]  # the fields of `Search`, but for `fits`
+    search: dict[str, Any]  # the fields of `Search`, but for its arrays
     shape: dict[str, Any]  # the network's settings
     training: dict[str, Any]  # how the run went, for people to read
     files: dict[str, str]  # the SHA-256 of each other file
+    calibration: dict[str, Any] = field(
+        default_factory=dict
+    )  # the fields of `Calibration`, and what it was fitted on
 
     @property
     def model_id(self) -> str:
@@ -45,9 +50,13 @@ class Manifest:
     def reflexive_flags(self) -> Bools:
         return np.isin(np.arange(len(self.relations)), self.reflexive)
 
-    def to_json(self) -> str:
-        fields = {"format_version": FORMAT_VERSION, **asdict(self)}
+    def to_json(self, version: int = FORMAT_VERSION) -> str:
+        fields = {"format_version": version, **asdict(self)}
         return json.dumps({**fields, "checksum": _checksum_of(fields)}, indent=2) + "\n"
+
+
+def search_files(search: Search) -> dict[str, bytes]:
+    return {FITS: np.packbits(search.fits).tobytes(), PENALTIES: zlib.compress(search.penalties.tobytes())}
 
 
 def _checksum_of(fields: dict[str, Any]) -> str:
@@ -56,7 +65,7 @@ def _checksum_of(fields: dict[str, Any]) -> str:
 
 
 class Bundle:
-    """A model folder, opened. Each file is checked against the manifest as it is read."""
+    """A model folder, read whole and checked against its manifest."""
 
     def __init__(self, folder: FilePath) -> None:
         self.folder = Path(folder)
@@ -66,7 +75,7 @@ class Bundle:
             )
         try:
             fields = json.loads(self._read(MANIFEST))
-            version = fields["format_version"]
+            version = self.version = fields["format_version"]
             if version > FORMAT_VERSION:
                 raise ModelError(
                     f"{folder} has model format {version}, and this tailrank reads up to {FORMAT_VERSION}; "
@@ -78,16 +87,27 @@ class Bundle:
             self.manifest = Manifest(**fields)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise ModelError(f"{self.folder / MANIFEST} is damaged: {error!r}") from None
+        self._files = {name: self._checked(name) for name in self.manifest.files}
 
     @cached_property
     def search(self) -> Search:
-        roles = self.manifest.search["roles"]
+        roles, hops = self.manifest.search["roles"], self.manifest.search["hops"]
         bits = np.unpackbits(np.frombuffer(self.read(FITS), np.uint8), count=roles * roles)
-        return Search(**self.manifest.search, fits=bits.view(np.bool_).reshape(roles, roles))
+        fits = bits.view(np.bool_).reshape(roles, roles)
+        if self.version == 1:
+            penalties = misfit_penalties(fits, hops)
+        else:
+            penalties = np.frombuffer(bytearray(zlib.decompress(self.read(PENALTIES))), np.uint8)
+        return Search(**self.manifest.search, fits=fits, penalties=penalties.reshape(roles, hops, roles))
 
     def read(self, name: str) -> bytes:
+        if name not in self._files:
+            raise ModelError(f"{self.folder} has no {name}; `tailrank export` writes it")
+        return self._files[name]
+
+    def _checked(self, name: str) -> bytes:
         content = self._read(name)
-        if checksum(content) != self.manifest.files.get(name):
+        if checksum(content) != self.manifest.files[name]:
             raise ModelError(f"{self.folder / name} is damaged: it does not match its checksum in {MANIFEST}")
         return content
 

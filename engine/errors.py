@@ -21,5 +21,13 @@ class SetupError(TailrankError):
     """A needed package, device or port is not available."""
 
 
+class StateError(TailrankError):
+    """A state folder cannot be used, or a change could not be stored in it."""
+
+
 class ServerError(TailrankError):
-    """The server could not be reached, or failed."""
+    """The server could not be reached, refused the call, or failed. `code` names the gRPC status."""
+
+    def __init__(self, message: str, code: str = "UNKNOWN") -> None:
+        super().__init__(message)
+        self.code = code

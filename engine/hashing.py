@@ -1,6 +1,7 @@
 """Stable hashes, and the one hash table that every kernel uses."""
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from tailrank.engine.arrays import Ints, SmallInts, inline_kernel, kernel
@@ -18,7 +19,7 @@ def scramble(value: int) -> int:
 
 
 @kernel
-def hash_texts(offsets: Ints, utf8: NDArray[np.uint8]) -> Ints:
+def _hash_texts(offsets: Ints, utf8: NDArray[np.uint8]) -> Ints:
     """A key for each text of an Arrow string array. Samples depend on it, so a change moves scores."""
     keys = np.empty(len(offsets) - 1, np.int64)
     for text in range(len(keys)):
@@ -27,6 +28,23 @@ def hash_texts(offsets: Ints, utf8: NDArray[np.uint8]) -> Ints:
             key = scramble(key ^ utf8[at])
         keys[text] = key
     return keys
+
+
+def keys_of(texts: pa.Array | list[str]) -> Ints:
+    array = pa.array(texts, pa.large_string()) if isinstance(texts, list) else texts.cast(pa.large_string())
+    _, offsets, utf8 = array.buffers()
+    return _hash_texts(
+        np.frombuffer(offsets, np.int64, len(array) + 1).copy(), np.frombuffer(utf8, np.uint8).copy()
+    )
+
+
+@kernel
+def hash_triples(triples: Ints, entity_keys: Ints, relation_keys: Ints) -> int:
+    """A hash of a set of facts, whatever their order and numbering."""
+    total = 0
+    for head, relation, tail in triples:
+        total ^= scramble(entity_keys[head] ^ scramble(relation_keys[relation] ^ scramble(entity_keys[tail])))
+    return total
 
 
 @inline_kernel

@@ -2,10 +2,35 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from html import escape
 from itertools import repeat
-from typing import NamedTuple, overload
+from typing import Any, NamedTuple, overload
 
-from tailrank.engine.arrays import Bools, Floats, Ints
+import numpy as np
+import pyarrow as pa
+
+from tailrank.engine.arrays import Bools, Floats, Ints, owners_of
+
+NO_PATH = "no path reaches it, so it was scored on context alone"
+_COLUMNS = pa.schema(
+    {
+        "rank": pa.int64(),
+        "entity": pa.string(),
+        "score": pa.float32(),
+        "probability": pa.float32(),
+        "supported": pa.bool_(),
+        "known": pa.bool_(),
+    }
+)
+
+
+def printable(text: str) -> str:
+    """A name may hold control characters, which a terminal would obey."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+    )
 
 
 class Step(NamedTuple):
@@ -55,32 +80,22 @@ class Explanation(NamedTuple):
     paths: tuple[Path, ...]  # heaviest first; empty when no path reaches the answer
     contexts: tuple[Context, ...]  # of the query's entity, then of the answer
 
+    def lines(self) -> list[str]:
+        paths = [f"{path.weight:4.0%} path     {path}" for path in self.paths] or [f"     {NO_PATH}"]
+        return paths + [f"{context.weight:4.0%} context  {context}" for context in self.contexts]
+
 
 class Candidate(NamedTuple):
     entity: str
-    score: float  # higher is more likely; not a probability
+    score: float  # higher is more likely
     supported: bool  # a path from the query's entity reaches it
     known: bool  # the graph already holds this fact
     explanation: Explanation | None = None
+    probability: float = 0.0  # that it is true, given that the query has an answer which the graph lacks
 
-
-def make_candidates(
-    names: Sequence[str],
-    entities: Ints,
-    scores: Floats,
-    supported: Bools,
-    known: Bools,
-    why: list[Explanation],
-) -> list[Candidate]:
-    rows = zip(
-        map(names.__getitem__, entities.tolist()),
-        scores.tolist(),
-        supported.tolist(),
-        known.tolist(),
-        why or repeat(None),
-        strict=False,
-    )
-    return list(map(Candidate._make, rows))
+    @property
+    def notes(self) -> str:
+        return ", ".join(["known"] * self.known + ["no path"] * (not self.supported))
 
 
 @dataclass(slots=True)
@@ -88,6 +103,50 @@ class Ranking:
     candidates: list[Candidate]  # best first
     budget_cut: bool  # the search spent its budget before it had walked every path
     error: str | None = None  # why there are no candidates, under `keep_going`
+    revision: int = 0  # of the graph
+    model_id: str = ""
+
+    def to_arrow(self) -> pa.Table:
+        rows = [{"rank": rank, **each._asdict()} for rank, each in enumerate(self.candidates, 1)]
+        return pa.Table.from_pylist(rows, _COLUMNS)
+
+    def to_pandas(self) -> Any:
+        return self.to_arrow().to_pandas()
+
+    def __str__(self) -> str:
+        names = [printable(candidate.entity) for candidate in self.candidates]
+        width = min(max([6, *map(len, names)]), 60)
+        lines = [f"     {'entity':{width}}    score  probability"]
+        for rank, (name, each) in enumerate(zip(names, self.candidates, strict=True), 1):
+            lines.append(
+                f"{rank:3}. {name:{width}} {each.score:8.3f} {each.probability:12.1%}  {each.notes}".rstrip()
+            )
+            lines += (
+                [f"     {printable(line)}" for line in each.explanation.lines()] if each.explanation else []
+            )
+        return "\n".join(lines) if names else printable(self.error or "no answers")
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        rows = ["<tr><th></th><th>entity</th><th>score</th><th>probability</th><th></th></tr>"]
+        for rank, each in enumerate(self.candidates, 1):
+            why = "<br>".join(
+                map(
+                    escape,
+                    [each.notes] * bool(each.notes) + (each.explanation.lines() if each.explanation else []),
+                )
+            )
+            cells = rank, escape(each.entity), f"{each.score:.3f}", f"{each.probability:.1%}"
+            plain = "".join(f"<td>{cell}</td>" for cell in cells)
+            rows.append(f'<tr>{plain}<td style="text-align:left">{why}</td></tr>')
+        # The classes keep a notebook from typesetting names that hold dollar signs.
+        return (
+            f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'
+            if self.candidates
+            else escape(str(self))
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,11 +157,36 @@ class Rankings(Sequence[Ranking]):
     offsets: Ints  # (queries + 1,) start of each query's answers
     entities: Ints  # (answers,) index into `names`
     scores: Floats  # (answers,)
+    probabilities: Floats  # (answers,)
     supported: Bools  # (answers,)
     known: Bools  # (answers,)
     budget_cut: Bools  # (queries,)
-    explanations: list[Explanation]  # (answers,), or empty
+    explanations: Sequence[Explanation]  # (answers,), or empty
     errors: dict[int, str]  # by query
+    revision: int
+    model_id: str
+
+    def to_arrow(self) -> pa.Table:
+        """A row for each answer. `query` is its query's place in the batch, from 0."""
+        queries, (names, places) = owners_of(self.offsets), self.distinct_names()
+        ranks = np.arange(len(queries)) - self.offsets[queries] + 1
+        columns = [
+            ranks,
+            pa.array(names, pa.string()).take(places),
+            self.scores,
+            self.probabilities,
+            self.supported,
+            self.known,
+        ]
+        return pa.table(columns, schema=_COLUMNS).add_column(0, "query", pa.array(queries))
+
+    def to_pandas(self) -> Any:
+        return self.to_arrow().to_pandas()
+
+    def distinct_names(self) -> tuple[list[str], Ints]:
+        """The names that the answers use, and each answer's place among them."""
+        distinct, places = np.unique(self.entities, return_inverse=True)
+        return list(map(self.names.__getitem__, distinct.tolist())), places
 
     def __len__(self) -> int:
         return len(self.budget_cut)
@@ -116,15 +200,34 @@ class Rankings(Sequence[Ranking]):
         if isinstance(chosen, range):
             return [self[one] for one in chosen]
         part = slice(self.offsets[chosen], self.offsets[chosen + 1])
-        columns = self.entities[part], self.scores[part], self.supported[part], self.known[part]
-        candidates = make_candidates(self.names, *columns, self.explanations[part])
-        return Ranking(candidates, self.budget_cut.item(chosen), self.errors.get(chosen))
+        rows = zip(
+            map(self.names.__getitem__, self.entities[part].tolist()),
+            self.scores[part].tolist(),
+            self.supported[part].tolist(),
+            self.known[part].tolist(),
+            self.explanations[part] if self.explanations else repeat(None),
+            self.probabilities[part].tolist(),
+            strict=False,
+        )
+        return Ranking(
+            list(map(Candidate._make, rows)),
+            self.budget_cut.item(chosen),
+            self.errors.get(chosen),
+            self.revision,
+            self.model_id,
+        )
 
     def __iter__(self) -> Iterator[Ranking]:
         return (self[query] for query in range(len(self)))
 
     def __repr__(self) -> str:
         return f"<Rankings: {len(self)} queries, {len(self.scores)} answers, {len(self.errors)} errors>"
+
+
+class Change(NamedTuple):
+    changed: int  # facts that were really added or removed
+    revision: int  # the graph's, once the change is in it
+    model_id: str
 
 
 @dataclass(frozen=True)
@@ -138,3 +241,5 @@ class Description:
     unknown_relations: dict[str, int]  # facts of the graph that are not used, by relation
     hops: int
     budget: int
+    revision: int  # counts the changes made to the graph
+    fingerprint: str  # changes with anything that can change an answer

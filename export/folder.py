@@ -7,7 +7,16 @@ from pathlib import Path
 import numpy as np
 import safetensors.torch
 
-from tailrank.engine.bundle import FITS, MANIFEST, WEIGHTS, Bundle, Manifest, checksum
+from tailrank.engine.bundle import (
+    FITS,
+    MANIFEST,
+    PENALTIES,
+    WEIGHTS,
+    Bundle,
+    Manifest,
+    checksum,
+    search_files,
+)
 from tailrank.engine.errors import InputError, ModelError
 from tailrank.engine.files.atomic import check_writable, replacing
 from tailrank.engine.files.rows import FilePath
@@ -35,7 +44,7 @@ def check_destination(folder: FilePath, overwrite: bool) -> None:
 
 
 def _check_only_a_model(folder: Path) -> None:
-    ours = {MANIFEST, WEIGHTS, FITS, *(f"{name}.onnx" for name in GRAPH_NAMES)}
+    ours = {MANIFEST, WEIGHTS, FITS, PENALTIES, *(f"{name}.onnx" for name in GRAPH_NAMES)}
     if others := sorted(path.name for path in folder.iterdir() if path.name not in ours):
         raise InputError(
             f"{folder} also holds {others[0]}, which replacing the model would delete; move it first"
@@ -50,7 +59,11 @@ def save_model(
         preset=preset,
         relations=facts.relations.texts,
         reflexive=np.flatnonzero(trained.reflexive).tolist(),
-        search={name: value for name, value in trained.search._asdict().items() if name != "fits"},
+        search={
+            name: value
+            for name, value in trained.search._asdict().items()
+            if not isinstance(value, np.ndarray)
+        },
         shape=asdict(trained.model.shape),
         training={
             "facts": len(facts.triples),
@@ -61,10 +74,11 @@ def save_model(
             "validation_mrr": trained.mrr,
         },
         files={},
+        calibration=trained.calibration.stored("held-out facts"),
     )
     stored = {
         WEIGHTS: safetensors.torch.save(trained.model.state_dict()),
-        FITS: np.packbits(trained.search.fits).tobytes(),
+        **search_files(trained.search),
     }
     try:
         _export(
@@ -85,10 +99,10 @@ def load_model(bundle: Bundle) -> Report:
 
 
 def export_again(folder: FilePath) -> None:
-    """Write a model's ONNX files afresh from its weights."""
+    """Write a model's ONNX files afresh from its weights, in the current format."""
     bundle = Bundle(folder)
     check_destination(folder, overwrite=True)
-    stored = {name: bundle.read(name) for name in (WEIGHTS, FITS)}
+    stored = {WEIGHTS: bundle.read(WEIGHTS), **search_files(bundle.search)}
     graph = random_graph(len(bundle.manifest.relations))
     _export(load_model(bundle), bundle.manifest, stored, graph, folder, overwrite=True)
 

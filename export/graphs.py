@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from tailrank.engine.errors import ModelError
 from tailrank.engine.extract.features import CANDIDATE_FEATURES, ENTITY_FEATURES, PAIR_FEATURES, PATH_FEATURES
-from tailrank.engine.runtime.layout import FusionInputs, Pooled
-from tailrank.engine.runtime.pooling import RoleWeights
+from tailrank.engine.runtime.layout import FusionInputs, FusionWeights
 from tailrank.training.model import Fused, Report
 
 # Newer schemas can lack CUDA kernels, and would fall to the CPU.
@@ -45,7 +44,7 @@ class _Part(nn.Module):
 
 def export_graphs(model: Report) -> dict[str, bytes]:
     """The content of each ONNX file."""
-    width, heads = model.shape.width, model.shape.heads
+    width = model.shape.width
     tokens = {"tokens": _index("sequences", "length")}
     tables = {"paths": _real("path_table", 2 * width), "contexts": _real("context_table", 4 * width)}
     batch = FusionInputs(
@@ -61,16 +60,7 @@ def export_graphs(model: Report) -> dict[str, bytes]:
         pair_candidates=_index("pairs"),
         pair_features=_real("pairs", PAIR_FEATURES),
     )
-    pooled = Pooled(
-        roles=batch.roles,
-        query_states=_real("queries", width),
-        candidate_queries=batch.candidate_queries,
-        candidate_states=_real("candidates", width),
-        candidate_features=batch.candidate_features,
-        attended=_real("candidates", width),
-        totals=_real("candidates", heads),
-        reached=_real("candidates", 1),
-    )
+    pooled = {"states": _real("candidates", width), "attended": _real("candidates", width)}
     scan = {
         "contexts": tables["contexts"],
         "rows": _index("entities"),
@@ -88,8 +78,8 @@ def export_graphs(model: Report) -> dict[str, bytes]:
             tables | batch._asdict(),
             Fused._fields,
         ),
-        "roles": (lambda model: (model.role_rows(), *model.feature_weights()), {}, RoleWeights._fields),
-        "readout": (lambda model, *pooled: model.read_out(Pooled(*pooled)), pooled._asdict(), ("scores",)),
+        "roles": (Report.fusion_weights, {}, FusionWeights._fields),
+        "readout": (Report.finish, pooled, ("scores",)),
     }
     if model.shape.enriched:
         parts["prior"] = (Report.prior, scan, ("scores",))

@@ -5,7 +5,8 @@ import numpy as np
 from tailrank.engine.arrays import Floats
 from tailrank.engine.bundle import Bundle
 from tailrank.engine.errors import ModelError
-from tailrank.engine.extract.extractor import Extractor, listed_queries
+from tailrank.engine.extract.evidence import listed_queries
+from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.graph.adjacency import Adjacency, both_directions, build_adjacency, triples_of
 from tailrank.engine.runtime.network import KernelNetwork, OnnxNetwork
 from tailrank.training.model import Report
@@ -40,16 +41,16 @@ def check_parity(model: Report, bundle: Bundle, graph: Adjacency) -> None:
     many.open[:] = model.shape.enriched
     one, none = (listed_queries(origins[:1], roles[:1], [answers[:size]]) for size in (1, 0))
 
-    expected = TorchNetwork(model, extractor)
+    expected = TorchNetwork(model)
     for network in (
-        OnnxNetwork(bundle, extractor, "cpu", _CACHE_BYTES),
-        KernelNetwork(bundle, extractor, _CACHE_BYTES),
+        OnnxNetwork(bundle, "cpu", _CACHE_BYTES),
+        KernelNetwork(bundle, _CACHE_BYTES),
     ):
         for queries in (many, one, none):
-            evidence = extractor.evidence(queries)
-            _compare(expected.fuse(evidence), network.fuse(evidence))
+            space = extractor.fill(queries)
+            _compare(expected.fuse(extractor, space), network.fuse(extractor, space))
         if model.shape.enriched:
-            scan = np.unique(others), np.unique(roles)
+            scan = extractor, np.unique(others), np.unique(roles)
             _compare(expected.prior(*scan), network.prior(*scan))
 
 

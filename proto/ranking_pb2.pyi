@@ -57,6 +57,7 @@ class RankTailsRequest(_message.Message):
     CANDIDATES_FIELD_NUMBER: _builtins.int
     INCLUDE_KNOWN_FIELD_NUMBER: _builtins.int
     EXPLAIN_FIELD_NUMBER: _builtins.int
+    CANDIDATE_TYPE_FIELD_NUMBER: _builtins.int
     head: _builtins.str
     relation: _builtins.str
     top_k: _builtins.int
@@ -65,6 +66,8 @@ class RankTailsRequest(_message.Message):
     """Also return the answers that the graph already holds."""
     explain: _builtins.bool
     """Return the evidence for each answer."""
+    candidate_type: _builtins.str
+    """Rank only entities of this type, from the server's file of types. Empty means any."""
     @_builtins.property
     def candidates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Rank only these. Empty means every entity."""
@@ -78,10 +81,11 @@ class RankTailsRequest(_message.Message):
         candidates: _abc.Iterable[_builtins.str] | None = ...,
         include_known: _builtins.bool = ...,
         explain: _builtins.bool = ...,
+        candidate_type: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "explain", b"explain", "head", b"head", "include_known", b"include_known", "relation", b"relation", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate_type", b"candidate_type", "candidates", b"candidates", "explain", b"explain", "head", b"head", "include_known", b"include_known", "relation", b"relation", "top_k", b"top_k"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -93,8 +97,14 @@ class RankTailsResponse(_message.Message):
 
     CANDIDATES_FIELD_NUMBER: _builtins.int
     BUDGET_CUT_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    MODEL_ID_FIELD_NUMBER: _builtins.int
     budget_cut: _builtins.bool
     """The search spent its budget before it had walked every path."""
+    revision: _builtins.int
+    """The revision of the graph that answered."""
+    model_id: _builtins.str
+    """The model that answered."""
     @_builtins.property
     def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Candidate]:
         """Best first."""
@@ -104,10 +114,12 @@ class RankTailsResponse(_message.Message):
         *,
         candidates: _abc.Iterable[Global___Candidate] | None = ...,
         budget_cut: _builtins.bool = ...,
+        revision: _builtins.int = ...,
+        model_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_cut", b"budget_cut", "candidates", b"candidates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_cut", b"budget_cut", "candidates", b"candidates", "model_id", b"model_id", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -125,11 +137,13 @@ class RankHeadsRequest(_message.Message):
     CANDIDATES_FIELD_NUMBER: _builtins.int
     INCLUDE_KNOWN_FIELD_NUMBER: _builtins.int
     EXPLAIN_FIELD_NUMBER: _builtins.int
+    CANDIDATE_TYPE_FIELD_NUMBER: _builtins.int
     tail: _builtins.str
     relation: _builtins.str
     top_k: _builtins.int
     include_known: _builtins.bool
     explain: _builtins.bool
+    candidate_type: _builtins.str
     @_builtins.property
     def candidates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -141,10 +155,11 @@ class RankHeadsRequest(_message.Message):
         candidates: _abc.Iterable[_builtins.str] | None = ...,
         include_known: _builtins.bool = ...,
         explain: _builtins.bool = ...,
+        candidate_type: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "explain", b"explain", "include_known", b"include_known", "relation", b"relation", "tail", b"tail", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate_type", b"candidate_type", "candidates", b"candidates", "explain", b"explain", "include_known", b"include_known", "relation", b"relation", "tail", b"tail", "top_k", b"top_k"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -158,7 +173,11 @@ class RankHeadsResponse(_message.Message):
 
     CANDIDATES_FIELD_NUMBER: _builtins.int
     BUDGET_CUT_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    MODEL_ID_FIELD_NUMBER: _builtins.int
     budget_cut: _builtins.bool
+    revision: _builtins.int
+    model_id: _builtins.str
     @_builtins.property
     def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Candidate]: ...
     def __init__(
@@ -166,10 +185,12 @@ class RankHeadsResponse(_message.Message):
         *,
         candidates: _abc.Iterable[Global___Candidate] | None = ...,
         budget_cut: _builtins.bool = ...,
+        revision: _builtins.int = ...,
+        model_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_cut", b"budget_cut", "candidates", b"candidates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_cut", b"budget_cut", "candidates", b"candidates", "model_id", b"model_id", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -184,6 +205,7 @@ class Candidate(_message.Message):
     SUPPORTED_FIELD_NUMBER: _builtins.int
     KNOWN_FIELD_NUMBER: _builtins.int
     EXPLANATION_FIELD_NUMBER: _builtins.int
+    PROBABILITY_FIELD_NUMBER: _builtins.int
     entity: _builtins.str
     score: _builtins.float
     """Higher is more likely. It is not a probability."""
@@ -191,6 +213,8 @@ class Candidate(_message.Message):
     """A path from the query's entity reaches this one. If not, it was scored on context alone."""
     known: _builtins.bool
     """The graph already holds this fact."""
+    probability: _builtins.float
+    """That it is true, given that the query has an answer which the graph lacks."""
     @_builtins.property
     def explanation(self) -> Global___Explanation:
         """Set only when the request has `explain`."""
@@ -203,10 +227,11 @@ class Candidate(_message.Message):
         supported: _builtins.bool = ...,
         known: _builtins.bool = ...,
         explanation: Global___Explanation | None = ...,
+        probability: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity", b"entity", "explanation", b"explanation", "known", b"known", "score", b"score", "supported", b"supported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entity", b"entity", "explanation", b"explanation", "known", b"known", "probability", b"probability", "score", b"score", "supported", b"supported"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -397,12 +422,14 @@ class RankBatchRequest(_message.Message):
     INCLUDE_KNOWN_FIELD_NUMBER: _builtins.int
     EXPLAIN_FIELD_NUMBER: _builtins.int
     KEEP_GOING_FIELD_NUMBER: _builtins.int
+    CANDIDATE_TYPE_FIELD_NUMBER: _builtins.int
     top_k: _builtins.int
     """How many answers to return for each query. 0 means 10."""
     include_known: _builtins.bool
     explain: _builtins.bool
     keep_going: _builtins.bool
     """Report a query with an unknown name in `errors` and answer the rest, instead of failing the call."""
+    candidate_type: _builtins.str
     @_builtins.property
     def queries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Query]: ...
     @_builtins.property
@@ -418,10 +445,11 @@ class RankBatchRequest(_message.Message):
         include_known: _builtins.bool = ...,
         explain: _builtins.bool = ...,
         keep_going: _builtins.bool = ...,
+        candidate_type: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "explain", b"explain", "include_known", b"include_known", "keep_going", b"keep_going", "queries", b"queries", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate_type", b"candidate_type", "candidates", b"candidates", "explain", b"explain", "include_known", b"include_known", "keep_going", b"keep_going", "queries", b"queries", "top_k", b"top_k"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -462,6 +490,11 @@ class RankBatchResponse(_message.Message):
     KNOWN_FIELD_NUMBER: _builtins.int
     EXPLANATIONS_FIELD_NUMBER: _builtins.int
     ERRORS_FIELD_NUMBER: _builtins.int
+    PROBABILITIES_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    MODEL_ID_FIELD_NUMBER: _builtins.int
+    revision: _builtins.int
+    model_id: _builtins.str
     @_builtins.property
     def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """One for each query: how many of the answers are its own."""
@@ -494,6 +527,10 @@ class RankBatchResponse(_message.Message):
     def errors(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
         """With `keep_going`: why a query has no answers, by its place in the request."""
 
+    @_builtins.property
+    def probabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """One for each answer, as in Candidate."""
+
     def __init__(
         self,
         *,
@@ -506,10 +543,13 @@ class RankBatchResponse(_message.Message):
         known: _abc.Iterable[_builtins.bool] | None = ...,
         explanations: _abc.Iterable[Global___Explanation] | None = ...,
         errors: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
+        probabilities: _abc.Iterable[_builtins.float] | None = ...,
+        revision: _builtins.int = ...,
+        model_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_cut", b"budget_cut", "counts", b"counts", "entities", b"entities", "errors", b"errors", "explanations", b"explanations", "known", b"known", "names", b"names", "scores", b"scores", "supported", b"supported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_cut", b"budget_cut", "counts", b"counts", "entities", b"entities", "errors", b"errors", "explanations", b"explanations", "known", b"known", "model_id", b"model_id", "names", b"names", "probabilities", b"probabilities", "revision", b"revision", "scores", b"scores", "supported", b"supported"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -568,6 +608,10 @@ class ScoreFactsResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SCORES_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    MODEL_ID_FIELD_NUMBER: _builtins.int
+    revision: _builtins.int
+    model_id: _builtins.str
     @_builtins.property
     def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """One for each fact, in order."""
@@ -576,14 +620,150 @@ class ScoreFactsResponse(_message.Message):
         self,
         *,
         scores: _abc.Iterable[_builtins.float] | None = ...,
+        revision: _builtins.int = ...,
+        model_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["scores", b"scores"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_id", b"model_id", "revision", b"revision", "scores", b"scores"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ScoreFactsResponse: _TypeAlias = ScoreFactsResponse  # noqa: Y015
+
+@_typing.final
+class AddFactsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FACTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def facts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Fact]:
+        """Their entities may be new. Their relations must be the model's."""
+
+    def __init__(
+        self,
+        *,
+        facts: _abc.Iterable[Global___Fact] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AddFactsRequest: _TypeAlias = AddFactsRequest  # noqa: Y015
+
+@_typing.final
+class AddFactsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANGED_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    MODEL_ID_FIELD_NUMBER: _builtins.int
+    changed: _builtins.int
+    """The facts that were not there before."""
+    revision: _builtins.int
+    """A revision that holds all the facts. It rises by one with each call that changes something."""
+    model_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        changed: _builtins.int = ...,
+        revision: _builtins.int = ...,
+        model_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "model_id", b"model_id", "revision", b"revision"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AddFactsResponse: _TypeAlias = AddFactsResponse  # noqa: Y015
+
+@_typing.final
+class RemoveFactsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FACTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def facts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Fact]: ...
+    def __init__(
+        self,
+        *,
+        facts: _abc.Iterable[Global___Fact] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["facts", b"facts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RemoveFactsRequest: _TypeAlias = RemoveFactsRequest  # noqa: Y015
+
+@_typing.final
+class RemoveFactsResponse(_message.Message):
+    """The fields mean what they do in AddFactsResponse."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANGED_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    MODEL_ID_FIELD_NUMBER: _builtins.int
+    changed: _builtins.int
+    revision: _builtins.int
+    model_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        changed: _builtins.int = ...,
+        revision: _builtins.int = ...,
+        model_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "model_id", b"model_id", "revision", b"revision"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RemoveFactsResponse: _TypeAlias = RemoveFactsResponse  # noqa: Y015
+
+@_typing.final
+class ReloadModelRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReloadModelRequest: _TypeAlias = ReloadModelRequest  # noqa: Y015
+
+@_typing.final
+class ReloadModelResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REVISION_FIELD_NUMBER: _builtins.int
+    MODEL_ID_FIELD_NUMBER: _builtins.int
+    revision: _builtins.int
+    model_id: _builtins.str
+    """The model that answers from now on."""
+    def __init__(
+        self,
+        *,
+        revision: _builtins.int = ...,
+        model_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_id", b"model_id", "revision", b"revision"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReloadModelResponse: _TypeAlias = ReloadModelResponse  # noqa: Y015
 
 @_typing.final
 class DescribeRequest(_message.Message):
@@ -633,6 +813,8 @@ class DescribeResponse(_message.Message):
     UNKNOWN_RELATIONS_FIELD_NUMBER: _builtins.int
     HOPS_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
     model_id: _builtins.str
     """Changes whenever the weights do."""
     preset: _builtins.str
@@ -645,6 +827,10 @@ class DescribeResponse(_message.Message):
     """The longest path, in edges."""
     budget: _builtins.int
     """The most edges that one query walks."""
+    revision: _builtins.int
+    """Counts the changes made to the graph."""
+    fingerprint: _builtins.str
+    """Equal on servers that have the same model, facts, labels and types."""
     @_builtins.property
     def relations(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The relations that the model knows."""
@@ -665,10 +851,12 @@ class DescribeResponse(_message.Message):
         unknown_relations: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         hops: _builtins.int = ...,
         budget: _builtins.int = ...,
+        revision: _builtins.int = ...,
+        fingerprint: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "device", b"device", "entities", b"entities", "facts", b"facts", "hops", b"hops", "model_id", b"model_id", "preset", b"preset", "relations", b"relations", "unknown_relations", b"unknown_relations"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "device", b"device", "entities", b"entities", "facts", b"facts", "fingerprint", b"fingerprint", "hops", b"hops", "model_id", b"model_id", "preset", b"preset", "relations", b"relations", "revision", b"revision", "unknown_relations", b"unknown_relations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

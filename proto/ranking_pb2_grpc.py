@@ -29,7 +29,8 @@ class RankingStub:
     """Ranks the answers that a knowledge graph is missing.
 
     An unknown entity or relation is NOT_FOUND, and the message suggests near matches.
-    A malformed request is INVALID_ARGUMENT, and the message names the field.
+    A malformed request, or one past a limit, is INVALID_ARGUMENT, and the message names the field.
+    A full queue is RESOURCE_EXHAUSTED. A token goes in the metadata, as `authorization: Bearer TOKEN`.
     """
 
     def __init__(self, channel):
@@ -58,6 +59,21 @@ class RankingStub:
                 request_serializer=tailrank_dot_proto_dot_ranking__pb2.ScoreFactsRequest.SerializeToString,
                 response_deserializer=tailrank_dot_proto_dot_ranking__pb2.ScoreFactsResponse.FromString,
                 _registered_method=True)
+        self.AddFacts = channel.unary_unary(
+                '/tailrank.v1.Ranking/AddFacts',
+                request_serializer=tailrank_dot_proto_dot_ranking__pb2.AddFactsRequest.SerializeToString,
+                response_deserializer=tailrank_dot_proto_dot_ranking__pb2.AddFactsResponse.FromString,
+                _registered_method=True)
+        self.RemoveFacts = channel.unary_unary(
+                '/tailrank.v1.Ranking/RemoveFacts',
+                request_serializer=tailrank_dot_proto_dot_ranking__pb2.RemoveFactsRequest.SerializeToString,
+                response_deserializer=tailrank_dot_proto_dot_ranking__pb2.RemoveFactsResponse.FromString,
+                _registered_method=True)
+        self.ReloadModel = channel.unary_unary(
+                '/tailrank.v1.Ranking/ReloadModel',
+                request_serializer=tailrank_dot_proto_dot_ranking__pb2.ReloadModelRequest.SerializeToString,
+                response_deserializer=tailrank_dot_proto_dot_ranking__pb2.ReloadModelResponse.FromString,
+                _registered_method=True)
         self.Describe = channel.unary_unary(
                 '/tailrank.v1.Ranking/Describe',
                 request_serializer=tailrank_dot_proto_dot_ranking__pb2.DescribeRequest.SerializeToString,
@@ -69,7 +85,8 @@ class RankingServicer:
     """Ranks the answers that a knowledge graph is missing.
 
     An unknown entity or relation is NOT_FOUND, and the message suggests near matches.
-    A malformed request is INVALID_ARGUMENT, and the message names the field.
+    A malformed request, or one past a limit, is INVALID_ARGUMENT, and the message names the field.
+    A full queue is RESOURCE_EXHAUSTED. A token goes in the metadata, as `authorization: Bearer TOKEN`.
     """
 
     def RankTails(self, request, context):
@@ -95,6 +112,27 @@ class RankingServicer:
 
     def ScoreFacts(self, request, context):
         """A score for each given fact.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddFacts(self, request, context):
+        """Adds facts, all or none. It is on disk when it returns, and safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveFacts(self, request, context):
+        """Removes facts, likewise.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReloadModel(self, request, context):
+        """Goes on with the model that the server's model folder holds now. If that is refused, nothing changes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -130,6 +168,21 @@ def add_RankingServicer_to_server(servicer, server):
                     request_deserializer=tailrank_dot_proto_dot_ranking__pb2.ScoreFactsRequest.FromString,
                     response_serializer=tailrank_dot_proto_dot_ranking__pb2.ScoreFactsResponse.SerializeToString,
             ),
+            'AddFacts': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddFacts,
+                    request_deserializer=tailrank_dot_proto_dot_ranking__pb2.AddFactsRequest.FromString,
+                    response_serializer=tailrank_dot_proto_dot_ranking__pb2.AddFactsResponse.SerializeToString,
+            ),
+            'RemoveFacts': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveFacts,
+                    request_deserializer=tailrank_dot_proto_dot_ranking__pb2.RemoveFactsRequest.FromString,
+                    response_serializer=tailrank_dot_proto_dot_ranking__pb2.RemoveFactsResponse.SerializeToString,
+            ),
+            'ReloadModel': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReloadModel,
+                    request_deserializer=tailrank_dot_proto_dot_ranking__pb2.ReloadModelRequest.FromString,
+                    response_serializer=tailrank_dot_proto_dot_ranking__pb2.ReloadModelResponse.SerializeToString,
+            ),
             'Describe': grpc.unary_unary_rpc_method_handler(
                     servicer.Describe,
                     request_deserializer=tailrank_dot_proto_dot_ranking__pb2.DescribeRequest.FromString,
@@ -147,7 +200,8 @@ class Ranking:
     """Ranks the answers that a knowledge graph is missing.
 
     An unknown entity or relation is NOT_FOUND, and the message suggests near matches.
-    A malformed request is INVALID_ARGUMENT, and the message names the field.
+    A malformed request, or one past a limit, is INVALID_ARGUMENT, and the message names the field.
+    A full queue is RESOURCE_EXHAUSTED. A token goes in the metadata, as `authorization: Bearer TOKEN`.
     """
 
     @staticmethod
@@ -248,6 +302,87 @@ class Ranking:
             '/tailrank.v1.Ranking/ScoreFacts',
             tailrank_dot_proto_dot_ranking__pb2.ScoreFactsRequest.SerializeToString,
             tailrank_dot_proto_dot_ranking__pb2.ScoreFactsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddFacts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tailrank.v1.Ranking/AddFacts',
+            tailrank_dot_proto_dot_ranking__pb2.AddFactsRequest.SerializeToString,
+            tailrank_dot_proto_dot_ranking__pb2.AddFactsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveFacts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tailrank.v1.Ranking/RemoveFacts',
+            tailrank_dot_proto_dot_ranking__pb2.RemoveFactsRequest.SerializeToString,
+            tailrank_dot_proto_dot_ranking__pb2.RemoveFactsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReloadModel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tailrank.v1.Ranking/ReloadModel',
+            tailrank_dot_proto_dot_ranking__pb2.ReloadModelRequest.SerializeToString,
+            tailrank_dot_proto_dot_ranking__pb2.ReloadModelResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -30,7 +30,8 @@ class RankingStub:
     """Ranks the answers that a knowledge graph is missing.
 
     An unknown entity or relation is NOT_FOUND, and the message suggests near matches.
-    A malformed request is INVALID_ARGUMENT, and the message names the field.
+    A malformed request, or one past a limit, is INVALID_ARGUMENT, and the message names the field.
+    A full queue is RESOURCE_EXHAUSTED. A token goes in the metadata, as `authorization: Bearer TOKEN`.
     """
 
     @_typing.overload
@@ -45,6 +46,12 @@ class RankingStub:
     """Many queries at once, answered as columns."""
     ScoreFacts: _grpc.UnaryUnaryMultiCallable[_ranking_pb2.ScoreFactsRequest, _ranking_pb2.ScoreFactsResponse]
     """A score for each given fact."""
+    AddFacts: _grpc.UnaryUnaryMultiCallable[_ranking_pb2.AddFactsRequest, _ranking_pb2.AddFactsResponse]
+    """Adds facts, all or none. It is on disk when it returns, and safe to repeat."""
+    RemoveFacts: _grpc.UnaryUnaryMultiCallable[_ranking_pb2.RemoveFactsRequest, _ranking_pb2.RemoveFactsResponse]
+    """Removes facts, likewise."""
+    ReloadModel: _grpc.UnaryUnaryMultiCallable[_ranking_pb2.ReloadModelRequest, _ranking_pb2.ReloadModelResponse]
+    """Goes on with the model that the server's model folder holds now. If that is refused, nothing changes."""
     Describe: _grpc.UnaryUnaryMultiCallable[_ranking_pb2.DescribeRequest, _ranking_pb2.DescribeResponse]
     """The model and the graph that are being served."""
 
@@ -53,7 +60,8 @@ class RankingAsyncStub(RankingStub):
     """Ranks the answers that a knowledge graph is missing.
 
     An unknown entity or relation is NOT_FOUND, and the message suggests near matches.
-    A malformed request is INVALID_ARGUMENT, and the message names the field.
+    A malformed request, or one past a limit, is INVALID_ARGUMENT, and the message names the field.
+    A full queue is RESOURCE_EXHAUSTED. A token goes in the metadata, as `authorization: Bearer TOKEN`.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -65,6 +73,12 @@ class RankingAsyncStub(RankingStub):
     """Many queries at once, answered as columns."""
     ScoreFacts: _aio.UnaryUnaryMultiCallable[_ranking_pb2.ScoreFactsRequest, _ranking_pb2.ScoreFactsResponse]  # type: ignore[assignment]
     """A score for each given fact."""
+    AddFacts: _aio.UnaryUnaryMultiCallable[_ranking_pb2.AddFactsRequest, _ranking_pb2.AddFactsResponse]  # type: ignore[assignment]
+    """Adds facts, all or none. It is on disk when it returns, and safe to repeat."""
+    RemoveFacts: _aio.UnaryUnaryMultiCallable[_ranking_pb2.RemoveFactsRequest, _ranking_pb2.RemoveFactsResponse]  # type: ignore[assignment]
+    """Removes facts, likewise."""
+    ReloadModel: _aio.UnaryUnaryMultiCallable[_ranking_pb2.ReloadModelRequest, _ranking_pb2.ReloadModelResponse]  # type: ignore[assignment]
+    """Goes on with the model that the server's model folder holds now. If that is refused, nothing changes."""
     Describe: _aio.UnaryUnaryMultiCallable[_ranking_pb2.DescribeRequest, _ranking_pb2.DescribeResponse]  # type: ignore[assignment]
     """The model and the graph that are being served."""
 
@@ -72,7 +86,8 @@ class RankingServicer(metaclass=_abc_1.ABCMeta):
     """Ranks the answers that a knowledge graph is missing.
 
     An unknown entity or relation is NOT_FOUND, and the message suggests near matches.
-    A malformed request is INVALID_ARGUMENT, and the message names the field.
+    A malformed request, or one past a limit, is INVALID_ARGUMENT, and the message names the field.
+    A full queue is RESOURCE_EXHAUSTED. A token goes in the metadata, as `authorization: Bearer TOKEN`.
     """
 
     @_abc_1.abstractmethod
@@ -106,6 +121,30 @@ class RankingServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_ranking_pb2.ScoreFactsResponse, _abc.Awaitable[_ranking_pb2.ScoreFactsResponse]]:
         """A score for each given fact."""
+
+    @_abc_1.abstractmethod
+    def AddFacts(
+        self,
+        request: _ranking_pb2.AddFactsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ranking_pb2.AddFactsResponse, _abc.Awaitable[_ranking_pb2.AddFactsResponse]]:
+        """Adds facts, all or none. It is on disk when it returns, and safe to repeat."""
+
+    @_abc_1.abstractmethod
+    def RemoveFacts(
+        self,
+        request: _ranking_pb2.RemoveFactsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ranking_pb2.RemoveFactsResponse, _abc.Awaitable[_ranking_pb2.RemoveFactsResponse]]:
+        """Removes facts, likewise."""
+
+    @_abc_1.abstractmethod
+    def ReloadModel(
+        self,
+        request: _ranking_pb2.ReloadModelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_ranking_pb2.ReloadModelResponse, _abc.Awaitable[_ranking_pb2.ReloadModelResponse]]:
+        """Goes on with the model that the server's model folder holds now. If that is refused, nothing changes."""
 
     @_abc_1.abstractmethod
     def Describe(

@@ -1,3 +1,8 @@
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -6,6 +11,7 @@ from tailrank.engine import Ranker, SetupError
 from tailrank.engine.graph.facts import Facts
 
 TOLERANCE = 1e-4
+COMMAND = [sys.executable, "-m", "tailrank.cli.main"]
 
 
 def facts_of(rows):
@@ -49,3 +55,18 @@ def assert_same_ranking(found, expected):
     np.testing.assert_allclose(list(scores_of(found).values()), list(by_entity.values()), atol=TOLERANCE)
     for entity, score in scores_of(found).items():
         assert abs(by_entity.get(entity, expected.candidates[-1].score) - score) <= TOLERANCE
+
+
+@contextmanager
+def serving(model, graph, *options, **settings):
+    """`tailrank serve` in its own process, and its address."""
+    arguments = [*COMMAND, "serve", model, "--graph", graph, "--port", "0", *map(str, options)]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True, **settings) as process:
+        try:
+            yield process, process.stdout.readline().split()[-1]
+        finally:
+            process.terminate()
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]

@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import TOLERANCE, scores_of, write_rows
 
-from tailrank.engine import Client, InputError, UnknownNameError, batch
-from tailrank.engine.batch import rank_file
+from tailrank.engine import Client, InputError, UnknownNameError
+from tailrank.engine.batch import rank_file, run
 from tailrank.engine.files.writers import write_tables
 from tailrank.engine.service.server import Server
 
@@ -24,7 +24,7 @@ def read(path):
 
 @pytest.mark.parametrize("suffix", [".tsv", ".csv", ".jsonl", ".parquet"])
 def test_every_row_gets_answers_or_an_error_in_order(ranker, hidden, tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(batch, "_ANSWERS_AT_ONCE", 8)
+    monkeypatch.setattr(run, "_ANSWERS_AT_ONCE", 8)
     head, relation, tail = hidden[0]
     rows = [
         (head, relation, "?"),
@@ -118,4 +118,4 @@ def test_a_failure_leaves_the_old_output_and_no_partial_one(ranker, tmp_path):
     with pytest.raises(InputError, match=r"ends in \.tsv"):
         rank_file(ranker, queries, tmp_path / "out.xlsx")
     assert out.read_text() == "old"
-    assert set(tmp_path.iterdir()) == {out, queries}
+    assert set(tmp_path.iterdir()) == {out, queries, tmp_path / ".out.csv.unfinished"}

@@ -119,6 +119,23 @@ def test_a_batch_equals_its_queries_one_by_one(api, hidden, everyone, include_kn
     assert rankings[-1] == rankings[len(rows) - 1 :][0]
 
 
+def test_a_probability_depends_on_neither_top_k_nor_the_candidates(api, hidden, everyone):
+    for head, relation in (hidden[0][:2], ("Hermit", "works_with")):
+        whole = api.rank_tails(head, relation, EVERYONE, include_known=True).candidates
+        new = [each.probability for each in whole if not each.known]
+        assert 1 > new[0] > new[-1] >= 0
+        assert new == sorted(new, reverse=True)
+        expected = {each.entity: each.probability for each in whole}
+        for ranking in (
+            api.rank_tails(head, relation, 2),
+            api.rank_tails(head, relation, 5, everyone[::9]),
+            api.rank_batch([(head, relation, None)])[0],
+        ):
+            found = {each.entity: each.probability for each in ranking.candidates}
+            assert found == pytest.approx({name: expected[name] for name in found}, abs=TOLERANCE)
+            assert (ranking.revision, ranking.model_id) == (0, api.describe().model_id)
+
+
 def test_empty_batches(api):
     assert len(api.rank_batch([], explain=True)) == 0
     assert api.score([]).shape == (0,)

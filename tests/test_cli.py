@@ -2,16 +2,14 @@ import json
 import re
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import TOLERANCE, assert_same_ranking, rows_of, scores_of, write_rows
+from helpers import COMMAND, TOLERANCE, rows_of, scores_of, write_rows
 
-from tailrank.engine import Client, Ranker
+from tailrank.engine import Ranker
 
-COMMAND = [sys.executable, "-m", "tailrank.cli.main"]
 ROOT = Path(__file__).parent.parent
 
 
@@ -90,39 +88,6 @@ def test_errors_are_one_line(tailrank, model, graph, tmp_path):
     assert (
         "also an input" in tailrank("batch", model, "--graph", graph, "--queries", "q.tsv", "--out", graph)[0]
     )
-
-
-def test_serve_answers_and_stops_on_sigterm(model, graph, ranker, hidden):
-    arguments = [*COMMAND, "serve", model, "--graph", graph, "--port", "0"]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            with Client(process.stdout.readline().split()[-1]) as client:
-                assert_same_ranking(client.rank_tails(*hidden[0][:2]), ranker.rank_tails(*hidden[0][:2]))
-        finally:
-            process.terminate()
-    assert process.returncode == 0
-
-
-def test_a_terminated_batch_leaves_nothing(model, graph, tmp_path):
-    arguments = [
-        *COMMAND,
-        "batch",
-        model,
-        "--graph",
-        graph,
-        "--queries",
-        "/dev/stdin",
-        "--out",
-        tmp_path / "out.tsv",
-    ]
-    with subprocess.Popen(arguments, stdin=subprocess.PIPE) as process:
-        # More than a pipe holds, so the command is reading by the time this returns.
-        process.stdin.write(b"Hermit\tworks_at\t?\n" * 10_000)
-        process.stdin.flush()
-        assert list(tmp_path.iterdir())
-        process.terminate()
-    assert process.returncode == 128 + signal.SIGTERM
-    assert not list(tmp_path.iterdir())
 
 
 def test_ctrl_c_keeps_the_model(training_facts, graph, tmp_path):

@@ -12,7 +12,7 @@ import pytest
 from helpers import TOLERANCE, assert_same_ranking, facts_of, load_on_cuda, write_rows
 
 from tailrank.engine import InputError, ModelError, Ranker, SetupError
-from tailrank.engine.ranking import ranker as ranker_module
+from tailrank.engine.ranking import answerer
 from tailrank.engine.runtime import network, sessions
 
 
@@ -40,6 +40,17 @@ def test_settings_change_no_score(model, graph, ranker, queries, settings):
         assert_same_answers(other, ranker, queries)
 
 
+def test_both_routes_give_the_same_attention(model, graph, ranker, queries):
+    found, expected = (
+        each.rank_batch(queries, explain=True).explanations
+        for each in (ranker, Ranker.load(model, graph, "cpu", fusion="onnx"))
+    )
+    weights = [
+        [part.weight for each in side for part in each.paths + each.contexts] for side in (found, expected)
+    ]
+    np.testing.assert_allclose(*weights, atol=TOLERANCE)
+
+
 def test_cuda_agrees_with_the_cpu(model, graph, ranker, queries):
     assert_same_answers(load_on_cuda(model, graph), ranker, queries)
 
@@ -55,8 +66,10 @@ def test_facts_elsewhere_in_the_graph_change_no_score(model, graph_rows, ranker,
     np.testing.assert_allclose(larger.score(hidden, "both"), ranker.score(hidden, "both"), atol=TOLERANCE)
 
 
-def test_a_shortlist_that_runs_out_falls_back_to_a_scan(model, graph, ranker, queries, monkeypatch):
-    monkeypatch.setattr(ranker_module, "_SHORTLIST_DEPTH", 2)
+@pytest.mark.parametrize("kept", [0, 1 << 20])
+def test_a_shortlist_that_runs_out_falls_back_to_a_scan(model, graph, ranker, queries, monkeypatch, kept):
+    monkeypatch.setattr(answerer, "_MOST_SHORTLISTED", kept)
+    monkeypatch.setattr(answerer, "SHORTLIST_DEPTH", 2)
     shallow = Ranker.load(model, graph)
     for top_k in (3, 1000):
         assert_same_answers(shallow, ranker, [*queries[:30], ("Hermit", "works_at", None)], top_k)
@@ -64,15 +77,15 @@ def test_a_shortlist_that_runs_out_falls_back_to_a_scan(model, graph, ranker, qu
 
 @pytest.mark.parametrize("fusion", ["auto", "onnx"])
 def test_small_tables_stay_in_bounds_under_many_threads(model, graph, ranker, hidden, fusion):
-    small = Ranker.load(model, graph, "cpu", cache_mb=0.4, fusion=fusion)
-    table, width = small.network.paths, small.manifest.shape["width"]
+    small = Ranker.load(model, graph, "cpu", cache_mb=0.1, fusion=fusion)
+    table, width = small.snapshot.network.paths, small.manifest.shape["width"]
 
     def ask(fact):
         return small.rank_tails(*fact[:2]), len(table)
 
     with ThreadPoolExecutor(4) as pool:
         rankings, sizes = zip(*pool.map(ask, hidden * 3), strict=True)
-    assert 0 < max(sizes) * 2 * width * 4 <= 0.2 * 2**20 < len(ranker.network.paths) * 2 * width * 4
+    assert 0 < max(sizes) * 2 * width * 4 <= 0.05 * 2**20 < len(ranker.snapshot.network.paths) * 2 * width * 4
     for fact, ranking in zip(hidden * 3, rankings, strict=True):
         assert_same_ranking(ranking, ranker.rank_tails(*fact[:2]))
 
@@ -112,8 +125,11 @@ def test_a_known_fact_is_no_evidence_for_itself(model):
     }
 
 
-def test_the_budget_is_reported_when_it_cuts(ranker, hidden):
-    assert ranker.rank_tails(*hidden[0][:2]).budget_cut
+def test_the_budget_is_reported_when_it_cuts(model):
+    star = Ranker.load(
+        model, [(f"worker {number}", "works_at", "Acme") for number in range(5000)], warm=False
+    )
+    assert star.rank_tails("worker 0", "works_with").budget_cut
 
 
 def test_unknown_relations_are_reported(model, graph, caplog):
@@ -140,7 +156,7 @@ def test_cuda_never_falls_back_in_silence(model, graph, monkeypatch, caplog):
     )
     with pytest.raises(SetupError, match="CUDA did not start"):
         Ranker.load(model, graph, "cuda")
-    assert isinstance(Ranker.load(model, graph, "auto", warm=False).network, network.KernelNetwork)
+    assert isinstance(Ranker.load(model, graph, "auto", warm=False).snapshot.network, network.KernelNetwork)
     assert "Using the CPU" in caplog.text
 
 

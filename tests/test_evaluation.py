@@ -71,7 +71,9 @@ def test_unknown_names_are_misses_and_leaks_are_reported(ranker, hidden, graph_r
 
 @pytest.mark.parametrize("part", ["fuse", "prior"])
 def test_a_score_that_is_not_finite_is_an_error(ranker, queries, monkeypatch, part):
-    real = getattr(ranker.network, part)
-    monkeypatch.setattr(ranker.network, part, lambda *arguments: real(*arguments) * np.float32("nan"))
+    real = getattr(ranker.snapshot.network, part)
+    monkeypatch.setattr(
+        ranker.snapshot.network, part, lambda *arguments: real(*arguments) * np.float32("nan")
+    )
     with pytest.raises(ModelError, match="not finite"):
         evaluate(ranker, [queries])

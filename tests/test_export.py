@@ -32,7 +32,7 @@ def test_graphs_keep_to_opset_18_and_allowed_operators(request, which):
 
 
 def test_a_model_holds_no_entity_no_pickle_and_no_source_path(model, training_facts):
-    assert {path.suffix for path in model.iterdir()} == {".bits", ".json", ".onnx", ".safetensors"}
+    assert {path.suffix for path in model.iterdir()} == {".bits", ".json", ".onnx", ".safetensors", ".zlib"}
     content = b"".join(path.read_bytes() for path in model.iterdir())
     assert not any(name.encode() in content for name in training_facts.entities.texts)
     assert b"model.py" not in content

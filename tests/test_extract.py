@@ -10,9 +10,10 @@ from helpers import facts_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailrank.engine.extract.extractor import Extractor, listed_queries, open_queries
+from tailrank.engine.extract.evidence import listed_queries, narrowed, open_queries
+from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.extract.features import LOG_SCALE
-from tailrank.engine.extract.search import COUNT_LEVELS, Search
+from tailrank.engine.extract.search import COUNT_LEVELS, Search, misfit_penalties
 from tailrank.engine.extract.tokens import FIRST_ROLE_TOKEN, TAIL_CLASS
 from tailrank.engine.graph.adjacency import both_directions, build_adjacency, has_edges, triples_of
 
@@ -27,10 +28,17 @@ roles = st.integers(0, ROLES - 1)
 
 def extractor_of(rows, **settings):
     facts = facts_of(rows)
-    search = Search(
-        ROLES, hops=4, budget=200_000, max_paths=10_000, simple=False, levels=COUNT_LEVELS, fits=ALL_FIT
-    )
-    return facts, Extractor(build_adjacency(facts.triples, facts.keys), search._replace(**settings))
+    usual = {
+        "hops": 4,
+        "budget": 200_000,
+        "max_paths": 10_000,
+        "simple": False,
+        "levels": COUNT_LEVELS,
+        "fits": ALL_FIT,
+    }
+    settings = usual | settings
+    settings.setdefault("penalties", misfit_penalties(settings["fits"], settings["hops"]))
+    return facts, Extractor(build_adjacency(facts.triples, facts.keys), Search(ROLES, **settings))
 
 
 def roles_in(code):
@@ -144,6 +152,44 @@ def test_only_single_edges_and_paths_that_fit_are_evidence(rows, role, seed, hop
     assert set(pairs) == {(end, path) for end, path in every_pair if len(path) < 2 or fits[role, path[-1]]}
     assert all(np.allclose(features, every_pair[pair]) for pair, features in pairs.items())
     assert not evidence.cut[0]
+
+
+@given(st.integers(0, 2**32), st.integers(1, 60))
+def test_a_hop_takes_the_likeliest_edges_after_penalties(seed, budget):
+    random = np.random.default_rng(seed)
+    rows = [("e0", "a", f"e{1 + spoke}") for spoke in range(4)]
+    rows += [
+        (f"e{1 + head}", "abc"[relation], f"far{tail}")
+        for head, relation, tail in random.integers(0, (4, 3, 999), (80, 3))
+    ]
+    penalties = np.zeros((ROLES, 2, ROLES), np.uint8)
+    penalties[4, 1] = random.integers(0, 20, ROLES)
+    facts, extractor = extractor_of(rows, hops=2, budget=budget + 8, penalties=penalties)
+    edges, origin = edges_of(facts), facts.entities.numbers["e0"]
+    chances = defaultdict(float)
+    for spoke in edges[origin][0]:
+        for role, ends in edges[spoke].items():
+            for end in ends - {origin}:
+                chance = 2 ** (-int(penalties[4, 1, role]) / 4) / len(edges[spoke]) / len(ends)
+                chances[end, (0, role)] = max(chances[end, (0, role)], chance)
+    taken = {pair for pair in pairs_of(extractor, origin, 4)[0] if len(pair[1]) == 2}
+    # Chances are compared in bands, so within a factor that is near 1.
+    assert min(map(chances.get, taken), default=1) * 1.4 >= max(
+        (chances[pair] for pair in chances.keys() - taken), default=0
+    )
+    assert len(taken) <= budget + 4
+
+
+@given(graphs, roles, st.integers(1, 60), st.booleans())
+def test_a_candidates_evidence_is_the_same_alone_and_narrowed(rows, role, budget, simple):
+    facts, extractor = extractor_of(rows, budget=budget, simple=simple, max_paths=3)
+    origin, end = facts.entities.find([rows[0][0], rows[-1][2]])
+    among_all = pairs_of(extractor, origin, role)[1]
+    kept = narrowed(among_all, among_all.entities == end)
+    alone = extractor.evidence(listed_queries(np.array([origin]), np.array([role]), [np.array([end])]))
+    np.testing.assert_array_equal(kept.path_codes[kept.pair_paths], alone.path_codes[alone.pair_paths])
+    for field in ("first_candidate", "first_path", "first_pair", "pair_features", "context_keys", "cut"):
+        np.testing.assert_array_equal(getattr(kept, field), getattr(alone, field))
 
 
 def test_a_hub_is_sampled_and_its_rare_roles_are_kept():

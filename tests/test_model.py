@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from tailrank.engine.extract.extractor import Extractor, open_queries
+from tailrank.engine.extract.evidence import open_queries
+from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.extract.search import Search
 from tailrank.export.parity import random_graph
 from tailrank.training.encoder import Encoder
@@ -44,7 +45,14 @@ def test_an_encoder_is_a_transformer(shape):
 def test_the_papers_fusion_is_a_transformer_over_query_contexts_and_paths():
     torch.manual_seed(0)
     search = Search(
-        roles=6, hops=3, budget=1000, max_paths=300, simple=True, levels=1, fits=np.ones((6, 6), bool)
+        roles=6,
+        hops=3,
+        budget=1000,
+        max_paths=300,
+        simple=True,
+        levels=1,
+        fits=np.ones((6, 6), bool),
+        penalties=np.zeros((6, 3, 6), np.uint8),
     )
     model, extractor = Report(PAPER, search).eval(), Extractor(random_graph(3), search)
     inputs = model_inputs(extractor, extractor.evidence(open_queries(np.array([0, 1]), np.array([2, 5]))))

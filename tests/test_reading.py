@@ -1,12 +1,16 @@
 import gzip
 import json
 
+import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import rows_of
 
 from tailrank.engine import InputError
+from tailrank.engine.files.contents import read_labels, read_types
+from tailrank.engine.files.header import Reading
 from tailrank.engine.graph.facts import read_facts
 from tailrank.engine.graph.summary import summarise
 
@@ -29,6 +33,9 @@ CSV = 'NA,inv_x,007\n007,null,1e5\nZoë O\'Neil,x_inverse,"5"" disk, old"\n'
             "tail\tnote\thead\trelation\n" + "".join(f"{t}\tx\t{h}\t{r}\n" for h, r, t in ROWS),
         ),
         ("commas.csv", CSV),
+        ("titled.csv", "Our facts,,\nExported on Monday, by hand\n\nHEAD,Relation,tail\n" + CSV),
+        ("joined.tsv", 2 * ("head\trelation\ttail\n" + TSV)),
+        ("neo4j.csv", "from:START_ID(Thing),:TYPE,:END_ID(Thing),since:int\n" + CSV.replace("\n", ",1999\n")),
         ("semicolons.csv", "source;type;target\n" + CSV.replace(",", ";").replace("disk;", "disk,")),
         ("padded.csv", CSV.replace("007,null", '"007" , null')),
         ("label.tsv", "source\ttarget\tlabel\n" + "".join(f"{h}\t{t}\t{r}\n" for h, r, t in ROWS)),
@@ -74,6 +81,10 @@ def test_fields_stay_as_typed(tmp_path, name, text, row):
         ("short.tsv", b"a\tr\tb\n\nc\tr\n", "short.tsv, line 3: the tail is missing"),
         ("long.tsv", b"a\tr\tb\nc\tr\td\te\n", "long.tsv, line 2: found 4 fields"),
         ("title.csv", b"My facts\na,r,b\n", "title.csv, line 1: found only 'My facts'"),
+        ("late-header.tsv", b"a\tr\tb\nhead\trelation\ttail\n", "line 2: this looks like a header"),
+        ("spaces.csv", b":START_ID(A),:TYPE,:END_ID(B)\n1,r,1\n", "both of the ID spaces A and B"),
+        ("broken.ttl", b"<a> <r> <b> .\n<a> <r> .\n", "broken.ttl, line 2: not valid Turtle"),
+        ("text.xlsx", b"a\tr\tb\n", "as a workbook"),
         ("link.csv", b"head,tail,link\na,b,r\n", "no relation column"),
         ("own.csv", b"head,relation,tail,Candidates\na,r,,b\n", "only JSON Lines and Parquet"),
         ("hole.tsv", b"a\t\tb\n", "hole.tsv, line 1: the relation is missing"),
@@ -121,3 +132,79 @@ def test_duplicates_merge_and_self_loops_are_counted(tmp_path):
         summary.items()
         >= {"facts": 3, "entities": 3, "relations": 1, "duplicates": 1, "self_loops": 1}.items()
     )
+
+
+def test_a_workbook(tmp_path, caplog):
+    book = openpyxl.Workbook()
+    for row in [
+        ["Our facts"],
+        [],
+        [None, "Object", "note", "Subject", "Predicate"],
+        *([None, t, 1, h, r] for h, r, t in ROWS),
+        [None, 7, None, 1.5, "r"],
+    ]:
+        book.active.append(row)
+    book.create_sheet("More").append(["x", "y", "z"])
+    book.save(tmp_path / "facts.xlsx")
+    assert rows_of(read_facts(tmp_path / "facts.xlsx")) == {*ROWS, ("1.5", "r", "7")}
+    assert "not ['More']" in caplog.text
+
+
+def test_rdf(tmp_path, caplog):
+    turtle = """\ufeff@prefix : <http://e/> . @prefix rdfs: <http://www.w3.org/2000/01/rdf-schema#> .
+        :a a :T ; :r :b, [ :r :a ] ; rdfs:label "Ah"@de, "Ada"@en ; :age 7 ."""
+    (tmp_path / "facts.ttl").write_text(turtle)
+    (tmp_path / "more.nt.gz").write_bytes(gzip.compress(b"<http://e/b> <http://e/r> _:x .\r\n"))
+    facts = read_facts(tmp_path / "facts.ttl", tmp_path / "more.nt.gz")
+    assert (len(facts.triples), facts.literals) == (5, 3)
+    assert {
+        ("http://e/a", "http://e/r", "_:facts.ttl#1"),
+        ("http://e/b", "http://e/r", "_:more.nt.gz#1"),
+    } < rows_of(facts)
+    assert "3 statement(s) with a literal" in caplog.text
+    assert read_labels(tmp_path / "facts.ttl") == {"http://e/a": "Ada"}
+    assert read_types(tmp_path / "facts.ttl") == {"http://e/T": ["http://e/a"]}
+
+
+def test_tables_in_memory():
+    frame = pd.DataFrame(ROWS, columns=["Subject", "Predicate", "Object"]).assign(note=[1, "x", None])
+    for source in (ROWS, iter(ROWS), frame, pd.DataFrame(ROWS), pa.Table.from_pandas(frame.iloc[:, 2::-1])):
+        assert rows_of(read_facts(source)) == set(ROWS)
+    named = pd.DataFrame({"b": [7], "link": ["r"], "a": ["x"]})
+    assert rows_of(read_facts(named, reading=Reading.of("a,link,b"))) == {("x", "r", "7")}
+    for source, message in (
+        (named, "expected the columns"),
+        (pd.DataFrame([("a", "r", float("nan"))]), "row 1: the tail is missing"),
+        ([("a", "r", "b"), ("a", "r", 7)], "row 2: the tail must be text"),
+        (7, "expected a file"),
+    ):
+        with pytest.raises(InputError, match=message):
+            read_facts(source)
+
+
+def test_columns_and_encoding(tmp_path):
+    path, rows = tmp_path / "facts.csv", {("Zoë", "knows", "Bo")}
+    path.write_bytes("To,How,From\nBo,knows,Zoë\n".encode("cp1252"))
+    assert rows_of(read_facts(path, reading=Reading.of("from, how, to", "cp1252"))) == rows
+    with pytest.raises(InputError, match="--encoding"):
+        read_facts(path)
+    with pytest.raises(InputError, match="no header has the columns a, b, c"):
+        read_facts(path, reading=Reading.of("a,b,c", "cp1252"))
+    path.write_bytes("Bo\t1999\tZoë\tknows\n".encode("utf-16"))
+    assert rows_of(read_facts(path, reading=Reading.of("3,4,1", "utf-16"))) == rows
+    for columns, encoding, message in (
+        ("a,b", "utf-8", "columns must name"),
+        (None, "klingon", "unknown encoding"),
+    ):
+        with pytest.raises(InputError, match=message):
+            Reading.of(columns, encoding)
+
+
+def test_labels_and_types(tmp_path):
+    path = tmp_path / "nodes.csv"
+    path.write_text("key:ID,name,:LABEL\n1,Ada,Person;Author\n2,,Person\n")
+    assert read_labels(path) == {"1": "Ada"}
+    assert read_types(path) == {"Person": ["1", "2"], "Author": ["1"]}
+    path.write_text("1\tAda\n2\tBo\n1\tCy\n")
+    with pytest.raises(InputError, match="line 3: '1' already has the label 'Ada'"):
+        read_labels(path)

@@ -43,20 +43,54 @@ def test_health_and_reflection(channel):
         assert response.status == health_pb2.HealthCheckResponse.SERVING
     described = ProtoReflectionDescriptorDatabase(channel).FindFileContainingSymbol("tailrank.v1.Ranking")
     methods = [method.name for method in described.service[0].method]
-    assert methods == ["RankTails", "RankHeads", "RankBatch", "ScoreFacts", "Describe"]
+    assert methods == [
+        "RankTails",
+        "RankHeads",
+        "RankBatch",
+        "ScoreFacts",
+        "AddFacts",
+        "RemoveFacts",
+        "ReloadModel",
+        "Describe",
+    ]
 
 
 @pytest.mark.parametrize(
     ("method", "message", "code", "details"),
     [
         ("RankTails", pb.RankTailsRequest(head="Nobody", relation="works_at"), "NOT_FOUND", "'Nobody'"),
-        ("RankTails", pb.RankTailsRequest(head="x" * 10**6, relation="works_at"), "NOT_FOUND", "'xxx"),
+        (
+            "RankTails",
+            pb.RankTailsRequest(head="x" * 10**6, relation="works_at"),
+            "INVALID_ARGUMENT",
+            "length of a name",
+        ),
+        (
+            "RankTails",
+            pb.RankTailsRequest(head="a", relation="b", top_k=10**6),
+            "INVALID_ARGUMENT",
+            "top_k is 1,000,000",
+        ),
+        (
+            "RankHeads",
+            pb.RankHeadsRequest(tail="a", relation="b", candidates=["c"] * 1_000_001),
+            "INVALID_ARGUMENT",
+            "candidates",
+        ),
+        (
+            "RankBatch",
+            pb.RankBatchRequest(queries=[{}] * 100_001, top_k=1),
+            "INVALID_ARGUMENT",
+            "number of queries",
+        ),
+        ("ScoreFacts", pb.ScoreFactsRequest(facts=[{}] * 100_001), "INVALID_ARGUMENT", "number of facts"),
+        ("AddFacts", pb.AddFactsRequest(), "FAILED_PRECONDITION", "--state"),
         ("RankHeads", pb.RankHeadsRequest(relation="works_at"), "INVALID_ARGUMENT", "tail is empty"),
         ("RankBatch", pb.RankBatchRequest(queries=[{"relation": "pays"}]), "INVALID_ARGUMENT", "queries[0]"),
         ("RankBatch", pb.RankBatchRequest(queries=[{}] * 100_000, top_k=1000), "INVALID_ARGUMENT", "top_k"),
         ("ScoreFacts", pb.ScoreFactsRequest(direction=9), "INVALID_ARGUMENT", "direction"),
     ],
-    ids=range(6),
+    ids=range(11),
 )
 def test_status_codes(stub, method, message, code, details):
     with pytest.raises(grpc.RpcError) as failure:
@@ -69,7 +103,7 @@ def test_an_internal_error_stays_in_the_log(server, ranker, monkeypatch, caplog)
     def fail(*_):
         raise RuntimeError("secret")
 
-    monkeypatch.setattr(ranker, "rank_tails", fail)
+    monkeypatch.setattr(type(ranker.snapshot), "rank_one", fail)
     with Client(server.address) as client, pytest.raises(ServerError, match="INTERNAL") as failure:
         client.rank_tails("Hermit", "works_at")
     assert "secret" not in str(failure.value)

@@ -9,14 +9,14 @@ from helpers import facts_of, random_rows, rows_of, write_rows
 
 from tailrank.engine import InputError, Ranker
 from tailrank.engine.evaluation import evaluate
-from tailrank.engine.extract.extractor import Extractor, open_queries
+from tailrank.engine.extract.evidence import open_queries
+from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.graph.adjacency import both_directions, build_adjacency, has_edges, known_answers
 from tailrank.export.folder import save_model
 from tailrank.training import validation
 from tailrank.training.examples import Examples
-from tailrank.training.loop import train
+from tailrank.training.loop import _pace, train
 from tailrank.training.presets import PRESETS, choose_preset, plan_search
-from tailrank.training.rivals import sample_rivals
 
 SHORT = replace(PRESETS["default"], most_steps=6, batch=16, validations=2)
 
@@ -74,14 +74,13 @@ def test_rivals_are_false_and_their_weights_estimate_all_false_answers():
     extractor, edges = next(examples.rounds())
     edges = np.repeat(edges[:1], 2000, axis=0)
     origins, roles, answers = edges.T.copy()
-    reached = extractor.evidence(open_queries(origins, roles))
-    assert 10 < len(reached.entities) / 2000 < len(facts.entities) - 10
-    draws = np.random.default_rng(0).random((2000, 8), np.float32)
-    first, entities, weights = sample_rivals(
-        examples.truth, examples.popular, examples.reflexive, edges, reached, 8, draws, 0
-    )
-    assert (entities[first[:-1]] == answers).all()
-    rivals, weights = np.delete(entities, first[:-1]), np.delete(weights, first[:-1])
+    reached = extractor.evidence(open_queries(origins[:1], roles[:1]))
+    assert 10 < len(reached.entities) < len(facts.entities) - 10
+    examples.preset = replace(SHORT, reached_rivals=8, drawn_rivals=8)
+    evidence, weights = examples.against_rivals(extractor, edges)
+    first = evidence.first_candidate[:-1]
+    assert (evidence.entities[first] == answers).all()
+    rivals, weights = np.delete(evidence.entities, first), np.delete(weights, first)
     true = {origins[0], *known_answers(examples.truth, origins[:1], roles[:1])[1]}
     assert not true & set(rivals)
     assert weights.sum() / 2000 == pytest.approx(len(facts.entities) - len(true), rel=0.03)
@@ -164,6 +163,24 @@ def test_roles_fit_when_they_end_at_the_same_kind_of_entity(trained, training_fa
     assert fits("works_with", "member_of", backward=True)
     assert not fits("lives_in", "works_at")
     assert not fits("works_with", "member_of")
+
+
+def test_the_search_learns_which_edges_lead_to_answers():
+    rows = [(f"p{n}", "works_at", f"f{n % 40}") for n in range(200)] + [
+        (f"p{n}", "lives_in", f"c{n % 40}") for n in range(200)
+    ]
+    rows += [(f"f{n}", "based_in", f"c{n}") for n in range(40)] + [
+        (f"f{n}", "ships_to", f"c{(n + 7) % 40}") for n in range(40)
+    ]
+    facts = facts_of(rows)
+    search = plan_search(replace(SHORT, hops=2), build_adjacency(facts.triples, facts.keys), 4)
+    asked, useful, useless = 2 * facts.relations.find(["lives_in", "based_in", "ships_to"])
+    assert search.penalties[asked, 1, useful] + 8 <= search.penalties[asked, 1, useless]
+
+
+def test_the_learning_rate_decays_to_the_time_limit_only_when_that_will_cut_the_run():
+    assert _pace(SHORT, 500, 1000, time_spent=0.5) == _pace(SHORT, 500, 1000, time_spent=0) > 0.5
+    assert _pace(SHORT, 100, 1000, time_spent=0.99) < 0.02
 
 
 def test_too_few_facts_are_refused():

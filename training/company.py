@@ -3,14 +3,15 @@
 import numpy as np
 
 from tailrank.engine.arrays import Bools, Floats, kernel
-from tailrank.engine.graph.adjacency import Adjacency
+from tailrank.engine.graph.adjacency import Adjacency, runs_of
 
 
 @kernel
 def _count_meetings(graph: Adjacency, roles: int) -> Floats:
     meetings = np.zeros((roles, roles), np.float32)
     for entity in range(len(graph.keys)):
-        around = graph.run_roles[graph.first_run[entity] : graph.first_run[entity + 1]]
+        first, last = runs_of(graph, entity)
+        around = graph.run_roles[first:last]
         for one in around:
             for other in around:
                 meetings[one, other] += 1

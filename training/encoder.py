@@ -117,13 +117,18 @@ class Encoder(nn.Module):
         weights = weights * (torch.arange(len(vocabulary), device=weights.device) != PADDING)[:, None]
         # (classes * vocabulary, width + heads) the terms of a softmax's numerator and of its denominator
         terms = torch.cat([layer.weigh(weights, values), weights], -1).flatten(0, 1)
-        sums = _sum_rows(terms, [tokens + (tokens[:, :1] - 1) * len(vocabulary) for tokens in blocks])
-        weighted, totals = sums.split_with_sizes([values.shape[1], layer.heads], -1)
-        classes = torch.cat([tokens[:, 0] for tokens in blocks])
-        return layer.finish(take(vocabulary, classes), layer.normalise(weighted, totals))
+        states = vocabulary[1:2]
+        if self.classes > 1:
+            states = take(vocabulary, torch.cat([tokens[:, 0] for tokens in blocks]))
+            blocks = [tokens + (tokens[:, :1] - 1) * len(vocabulary) for tokens in blocks]
+        sums = torch.cat([_sum_rows(terms, tokens) for tokens in blocks])
+        return layer.finish(
+            states, layer.normalise(*sums.split_with_sizes([values.shape[1], layer.heads], -1))
+        )
 
 
-def _sum_rows(table: Tensor, blocks: list[Tensor]) -> Tensor:
-    return torch.cat(
-        [take(table, rows.flatten()).view(-1, rows.shape[1], table.shape[1]).sum(1) for rows in blocks]
-    )
+def _sum_rows(table: Tensor, rows: Tensor) -> Tensor:
+    # An embedding exports as one operator, but is slow to differentiate.
+    if torch.compiler.is_exporting():
+        return nn.functional.embedding(rows, table).sum(1)
+    return take(table, rows.flatten()).view(-1, rows.shape[1], table.shape[1]).sum(1)

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrank.engine.arrays import Bools, Floats, Ints
-from tailrank.engine.extract.evidence import Queries
-from tailrank.engine.extract.extractor import Extractor, listed_queries, open_queries
+from tailrank.engine.extract.evidence import Evidence, Queries, listed_queries, narrowed
+from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.extract.search import Search
 from tailrank.engine.graph.adjacency import both_directions, build_adjacency
 from tailrank.training.network import ModelInputs, model_inputs
 from tailrank.training.presets import Preset
-from tailrank.training.rivals import Popular, sample_rivals
+from tailrank.training.rivals import Popular, draw_rivals, weigh_rivals
 
 
 class Batch(NamedTuple):
@@ -54,37 +54,35 @@ class Examples:
                 yield Round(Extractor(graph, self.search), edges)
 
     def batches(self) -> Iterator[Batch]:
-        make = self._against_rivals if self.preset.reached_rivals else self._against_one
+        make = self.against_rivals if self.preset.reached_rivals else self._against_one
         for extractor, edges in self.rounds():
             for part in np.array_split(edges, max(1, round(len(edges) / self.preset.batch))):
-                yield make(extractor, part)
+                evidence, weights = make(extractor, part)
+                yield Batch(model_inputs(extractor, evidence), evidence.first_candidate[:-1], weights)
 
-    def _against_rivals(self, extractor: Extractor, edges: Ints) -> Batch:
+    def against_rivals(self, extractor: Extractor, edges: Ints) -> tuple[Evidence, Floats]:
+        """Each answer, then its rivals; and their weights."""
         origins, roles, _ = np.ascontiguousarray(edges.T)
-        reached = extractor.evidence(open_queries(origins, roles))
-        first, entities, weights = sample_rivals(
-            self.truth,
-            self.popular,
-            self.reflexive,
-            edges,
-            reached,
-            self.preset.reached_rivals,
-            self.random.random((len(edges), self.preset.drawn_rivals), np.float32),
-            int(self.random.integers(2**31)),
+        draws = self.random.random((len(edges), self.preset.drawn_rivals), np.float32)
+        first, listed, weights = draw_rivals(self.truth, self.popular, edges, draws)
+        space = extractor.fill(Queries(origins, roles, np.ones(len(edges), np.bool_), first, listed))
+        found, draws = space.evidence, self.random.random(space.candidates, np.float32)
+        weights = weigh_rivals(
+            self.truth, self.reflexive, found, first, weights, self.preset.reached_rivals, draws
         )
-        evidence = extractor.evidence(
-            Queries(origins, roles, np.zeros(len(edges), np.bool_), first, entities)
-        )
-        return Batch(model_inputs(extractor, evidence), first[:-1], weights)
+        evidence = narrowed(found, weights > 0)
+        extractor.spaces.give_back(space)
+        return evidence, weights[weights > 0]
 
-    def _against_one(self, extractor: Extractor, edges: Ints) -> Batch:
+    def _against_one(self, extractor: Extractor, edges: Ints) -> tuple[Evidence, Floats]:
         """The paper's examples: one uniform negative each, and no weight for a fact that has no path."""
         origins, roles, answers = np.ascontiguousarray(edges.T)
         negatives = (
             answers + self.random.integers(1, extractor.entity_count, len(edges))
         ) % extractor.entity_count
         queries = listed_queries(origins, roles, list(np.column_stack([answers, negatives])))
-        evidence = extractor.evidence(queries)
+        space = extractor.fill(queries)
+        evidence = narrowed(space.evidence, np.ones(space.candidates, np.bool_))
+        extractor.spaces.give_back(space)
         counts = (np.diff(evidence.first_pair)[::2] > 0) | (self.search.hops == 0)
-        weights = np.repeat(counts, 2).astype(np.float32)
-        return Batch(model_inputs(extractor, evidence), queries.first_listed[:-1], weights)
+        return evidence, np.repeat(counts, 2).astype(np.float32)

@@ -19,9 +19,12 @@ from tailrank.engine.errors import SetupError
 from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.extract.search import Search
 from tailrank.engine.graph.facts import Facts
+from tailrank.engine.ranking.probability import Calibration
+from tailrank.training.calibrating import calibrate_on_held_out
 from tailrank.training.examples import Batch, Examples
 from tailrank.training.model import Report
 from tailrank.training.network import run_model, tensors_for
+from tailrank.training.optimiser import Optimiser
 from tailrank.training.presets import Preset, plan_search
 from tailrank.training.validation import Validation, hold_out
 
@@ -40,6 +43,7 @@ class Trained:
     model: Report
     search: Search
     reflexive: Bools  # (relations,) the relation had self-loops
+    calibration: Calibration
     mrr: float  # on the validation facts
     seed: int
     steps: int
@@ -59,6 +63,13 @@ def _loss(model: Report, batch: Batch, softmax: bool) -> Tensor:
     table = scores.new_full((len(answers), int(places.max()) + 1), -math.inf)
     table = table.index_put((queries, places), scores + weights.log())
     return -table.log_softmax(1)[:, 0].mean()
+
+
+def _pace(preset: Preset, step: int, steps: int, time_spent: float) -> float:
+    """The share of the full rate: a warm-up, then a linear decay to the last step or the time limit."""
+    # Time counts only when it is clearly ahead, so that a run which fits its limit is repeatable.
+    done = min(max(step / steps, (time_spent - 0.05) / 0.95), 1)
+    return min((done + 1 / steps) / preset.warm_up, (1 - done) / (1 - preset.warm_up))
 
 
 def _prepare_torch(device: str, threads: int, seed: int) -> str:
@@ -101,13 +112,7 @@ def train(
     model.roles.study(split.graph)
     averaged = copy.deepcopy(model).eval().requires_grad_(False)
     steps = min(math.ceil(preset.steps_scale * math.sqrt(len(split.training))), preset.most_steps)
-    optimiser = torch.optim.AdamW(
-        model.parameters(), preset.learning_rate, weight_decay=preset.weight_decay, fused=True
-    )
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimiser,
-        lambda step: min((step + 1) / (preset.warm_up * steps), (1 - step / steps) / (1 - preset.warm_up)),
-    )
+    optimiser = Optimiser(model, preset)
 
     best, best_mrr, stalled, ended = averaged, None, 0, ""
     step = 0
@@ -119,11 +124,8 @@ def train(
         while not ended:
             batch, upcoming = upcoming.result(), extraction.submit(next, batches)
             loss = _loss(model, batch, softmax=preset.reached_rivals > 0)
-            optimiser.zero_grad()
             loss.backward()  # type: ignore[no-untyped-call]
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-            optimiser.step()
-            schedule.step()
+            optimiser.step(_pace(preset, step, steps, (time.monotonic() - started) / max_seconds))
             step += 1
             with torch.no_grad():
                 memory = min(preset.averaging, step / (step + 10))
@@ -144,4 +146,5 @@ def train(
                     ended = ended or "no longer improving"
             report(Progress(step, steps, loss.item(), best_mrr))
     assert best_mrr is not None
-    return Trained(best.cpu(), search, reflexive, best_mrr, seed, step, time.monotonic() - started, ended)
+    seconds, calibration = time.monotonic() - started, calibrate_on_held_out(best, split, validation, seed)
+    return Trained(best.cpu(), search, reflexive, calibration, best_mrr, seed, step, seconds, ended)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from tailrank.engine.extract.features import CANDIDATE_FEATURES, ENTITY_FEATURES, PAIR_FEATURES, PATH_FEATURES
 from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.tokens import path_variants
-from tailrank.engine.runtime.layout import FusionInputs, Pooled
+from tailrank.engine.runtime.layout import FusionInputs
 from tailrank.training.encoder import Encoder, Layer, attention_weight, take
 from tailrank.training.presets import Shape
 from tailrank.training.roles import RoleEmbedding
@@ -28,6 +28,19 @@ class Fused(NamedTuple):
     origin_weights: Tensor  # (queries, heads)
     candidate_weights: Tensor  # (candidates, heads)
     pair_weights: Tensor  # (pairs, heads)
+
+
+class Pooled(NamedTuple):
+    """What the query token attended to."""
+
+    roles: Tensor  # (queries,)
+    query_states: Tensor  # (queries, width)
+    candidate_queries: Tensor  # (candidates,)
+    candidate_states: Tensor  # (candidates, width)
+    candidate_features: Tensor
+    attended: Tensor  # (candidates, width) the weighted mean of values
+    totals: Tensor  # (candidates, heads) the sum of weights
+    reached: Tensor  # (candidates, 1) 1 if it has a path, or 0
 
 
 class PerRole(nn.Module):
@@ -89,6 +102,28 @@ class Report(nn.Module):
             return torch.zeros(logits), torch.zeros(PATH_FEATURES, self.shape.width)
         return self.feature_logits().view(logits), self.feature_values
 
+    def fusion_weights(self) -> tuple[Tensor, ...]:
+        """The fields of `FusionWeights`. Where the model lacks a part, they leave its input as it is."""
+        width, heads, roles = self.shape.width, self.shape.heads, len(self.roles.own)
+        logits, values = self.feature_weights()
+        if self.shape.enriched:
+            gates, statistics = (
+                torch.cat([layer.weight.T, layer.bias[None]]) for layer in (self.gates, self.statistics)
+            )
+            priors = self._prior_weights(torch.arange(roles))
+        else:
+            gates = torch.cat(
+                [
+                    torch.zeros(width, 2 * width + heads),
+                    (torch.arange(2 * width + heads) < width).float()[None],
+                ]
+            )
+            statistics, priors = (
+                torch.zeros(heads + CANDIDATE_FEATURES + 1, width),
+                torch.zeros(roles, width + ENTITY_FEATURES),
+            )
+        return self.role_rows(), logits.flatten(1), values, gates, statistics, priors
+
     def forward(self, paths: Tensor, contexts: Tensor, batch: FusionInputs[Tensor, Tensor]) -> Fused:
         """Fusion, from the two tables and index arrays to scores."""
         origins = take(contexts, batch.origin_rows)
@@ -148,12 +183,12 @@ class Report(nn.Module):
         logits = take(logits, batch.pair_paths) + _apply(batch.pair_features, of_pairs, pair_queries)
         return attention_weight(logits), take(values + batch.path_features @ value_weights, batch.pair_paths)
 
-    def read_out(self, pooled: Pooled[Tensor, Tensor]) -> Tensor:
+    def read_out(self, pooled: Pooled) -> Tensor:
         """(candidates,) scores, from what the query token attended to."""
         queries = pooled.candidate_queries
         states = take(pooled.query_states, queries)
         if not self.shape.enriched:
-            return self._finish(states, pooled.attended).flatten()
+            return self.finish(states, pooled.attended).flatten()
         width, heads = self.shape.width, self.shape.heads
         gates = self.gates(pooled.query_states).split_with_sizes([width, width, heads], -1)
         path_gate, context_gate, amount_gate = (take(gate, queries) for gate in gates)
@@ -161,13 +196,14 @@ class Report(nn.Module):
         amounts = pooled.totals.log()
         states = states + pooled.candidate_states * context_gate
         states = states + self.statistics(torch.cat([amounts, pooled.candidate_features], -1))
-        scores = self._finish(states, pooled.attended * path_gate)
+        scores = self.finish(states, pooled.attended * path_gate)
         scores = scores + (amounts * amount_gate).mean(-1, keepdim=True)
         traits = torch.cat([pooled.candidate_states, pooled.candidate_features[:, :ENTITY_FEATURES]], -1)
         prior = (take(self._prior_weights(pooled.roles), queries) * traits).sum(-1)
         return prior + (scores * pooled.reached).flatten()
 
-    def _finish(self, states: Tensor, attended: Tensor) -> Tensor:
+    def finish(self, states: Tensor, attended: Tensor) -> Tensor:
+        """(candidates, 1) the network that follows attention."""
         scores: Tensor = self.head(self.fusion.finish(states, attended))
         return scores
 

@@ -10,6 +10,7 @@ from tailrank.engine.arrays import Floats, Ints
 from tailrank.engine.extract.evidence import Evidence
 from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.extract.tokens import ENTITY, TAIL_CLASS
+from tailrank.engine.extract.workspace import Workspace
 from tailrank.engine.runtime.layout import FusionInputs, fusion_inputs
 from tailrank.training.model import Fused, Report
 
@@ -46,21 +47,20 @@ def run_model(model: Report, inputs: ModelInputs) -> Fused:
 
 
 class TorchNetwork:
-    """The engine's `Network` over a torch model in eval mode."""
+    """The engine's `Network` over a torch model in eval mode. It does not explain."""
 
-    def __init__(self, model: Report, extractor: Extractor) -> None:
+    chunk_work = 1 << 17
+
+    def __init__(self, model: Report) -> None:
         self.model = model
-        self.extractor = extractor
 
     @torch.no_grad()
-    def fuse(self, evidence: Evidence) -> Floats:
-        return run_model(self.model, model_inputs(self.extractor, evidence)).scores.cpu().numpy()
+    def fuse(self, extractor: Extractor, space: Workspace) -> Floats:
+        return run_model(self.model, model_inputs(extractor, space.evidence)).scores.cpu().numpy()
 
     @torch.no_grad()
-    def prior(self, entities: Ints, roles: Ints) -> Floats:
-        tokens, rows = _distinct_contexts(
-            self.extractor, *self.extractor.whole_contexts(entities, TAIL_CLASS)
-        )
+    def prior(self, extractor: Extractor, entities: Ints, roles: Ints) -> Floats:
+        tokens, rows = _distinct_contexts(extractor, *extractor.whole_contexts(entities, TAIL_CLASS))
         contexts = self.model.encode_contexts(tensors_for(self.model, *tokens))
-        features = self.extractor.answers(entities, roles)
+        features = extractor.answers(entities, roles)
         return self.model.prior(contexts, *tensors_for(self.model, rows, roles, *features)).cpu().numpy()

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tailrank.engine.errors import InputError
-from tailrank.engine.extract.search import COUNT_LEVELS, MAX_RELATIONS, Search, most_hops
-from tailrank.engine.graph.adjacency import Adjacency
+from tailrank.engine.extract.search import COUNT_LEVELS, MAX_RELATIONS, Search, misfit_penalties, most_hops
+from tailrank.engine.graph.adjacency import DEGREE, Adjacency
 from tailrank.training.company import fitting_roles
+from tailrank.training.priorities import learn_penalties
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Preset:
     hops: int | None = None
     budget: int | None = None
     budget_scale: float = 1.0
+    learned_priorities: bool = True
     simple_paths: bool = False
     # How alike the ends of two roles must be for one to lead to answers of the other; 0 keeps every path.
     least_likeness: float = 0.05
@@ -49,13 +51,14 @@ class Preset:
 
     batch: int = 128
     learning_rate: float = 5e-3
+    matrix_rate: float = 0.02  # Muon's, for the layers' matrices; 0 leaves them to AdamW
     weight_decay: float = 0.05
     warm_up: float = 0.03
     averaging: float = 0.99  # the memory of the running mean of weights, which is the model that is kept
     # Steps for each unit of the square root of the facts: a larger graph needs fewer passes.
-    steps_scale: float = 20.0
-    most_steps: int = 20_000
-    validations: int = 5
+    steps_scale: float = 16.0
+    most_steps: int = 2000
+    validations: int = 3
     patience: int = 4  # validations without a gain that end the run
 
 
@@ -68,6 +71,7 @@ PRESETS = {
         ),
         hops=4,
         budget=1_000_000,
+        learned_priorities=False,
         simple_paths=True,
         least_likeness=0.0,
         count_levels=1,
@@ -75,10 +79,13 @@ PRESETS = {
         reached_rivals=0,
         drawn_rivals=1,
         learning_rate=1e-3,
+        matrix_rate=0.0,
         weight_decay=0.01,
         warm_up=0.1,
         averaging=0.0,
-        validations=12,
+        steps_scale=20.0,
+        most_steps=20_000,
+        validations=6,
     ),
 }
 
@@ -100,17 +107,25 @@ def plan_search(preset: Preset, graph: Adjacency, relations: int) -> Search:
             f"the facts have {relations:,} relations, and the limit is {MAX_RELATIONS:,}; "
             "are the columns in the order head, relation, tail?"
         )
-    degrees = np.diff(graph.first_edge[graph.first_run])
+    degrees = graph.versions[:, DEGREE]
     # The typical degree at the end of an edge: how fast walks multiply.
     branching = float(np.exp(np.average(np.log(np.maximum(degrees, 1)), weights=degrees)))
-    hops = 6 if branching < 8 else 4
+    hops = 6 if branching < 8 else 3
     budget = round(min(max(1.5 * branching**2, 600), 4000) * preset.budget_scale)
-    return Search(
+    hops = min(hops if preset.hops is None else preset.hops, most_hops(2 * relations))
+    fits = fitting_roles(graph, 2 * relations, preset.least_likeness)
+    search = Search(
         roles=2 * relations,
-        hops=min(hops if preset.hops is None else preset.hops, most_hops(2 * relations)),
+        hops=hops,
         budget=preset.budget or budget,
         max_paths=300,
         simple=preset.simple_paths,
         levels=preset.count_levels,
-        fits=fitting_roles(graph, 2 * relations, preset.least_likeness),
+        fits=fits,
+        penalties=misfit_penalties(fits, hops),
+    )
+    return (
+        search._replace(penalties=learn_penalties(graph, search))
+        if preset.learned_priorities and hops > 1
+        else search
     )

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from tailrank.engine.extract.tokens import FIRST_ROLE_TOKEN, PADDING
-from tailrank.engine.graph.adjacency import Adjacency
+from tailrank.engine.graph.adjacency import SIZE, Adjacency
 from tailrank.training.company import company_of
 from tailrank.training.presets import Shape
 
@@ -24,7 +24,8 @@ class RoleEmbedding(nn.Module):
     def __init__(self, shape: Shape, roles: int) -> None:
         super().__init__()
         self.shape = shape
-        self.own = nn.Parameter(torch.randn(roles, shape.width) * 0.3)
+        # A rare role keeps much of its starting noise, so it starts with little where it has a profile.
+        self.own = nn.Parameter(torch.randn(roles, shape.width) * (0.02 if shape.enriched else 0.3))
         self.register_buffer("rarity", torch.zeros(roles), persistent=False)
         if shape.enriched:
             self.register_buffer("profiles", torch.zeros(roles, 2 * _PROFILE_SIZE))
@@ -35,7 +36,7 @@ class RoleEmbedding(nn.Module):
         if not self.shape.enriched:
             return
         roles = len(self.own)
-        facts = np.bincount(graph.run_roles, np.diff(graph.first_edge), roles)
+        facts = np.bincount(graph.run_roles, graph.run_spans[:, SIZE], roles)
         self.rarity[:] = torch.from_numpy(self.shape.rare_facts / (self.shape.rare_facts + facts))
         near = nn.functional.normalize(
             torch.from_numpy(company_of(graph, roles)) @ torch.randn(roles, _PROFILE_SIZE)

@@ -9,7 +9,7 @@ import numpy as np
 from tailrank.engine.arrays import Bools, Ints
 from tailrank.engine.errors import InputError
 from tailrank.engine.extract.extractor import Extractor
-from tailrank.engine.graph.adjacency import Adjacency, both_directions, build_adjacency, has_edges
+from tailrank.engine.graph.adjacency import DEGREE, Adjacency, both_directions, build_adjacency, has_facts
 from tailrank.engine.graph.facts import Facts
 from tailrank.engine.ranking.ranks import rank_answers
 from tailrank.engine.ranking.scorer import Scorer
@@ -21,9 +21,9 @@ log = logging.getLogger(__name__)
 FEWEST_FACTS = 10
 _MOST_QUERIES = 2000
 # Bound the cost of one validation on a large graph, and under an exhaustive search.
-_MOST_SCORES = 1 << 25
-_MOST_EDGES = 1 << 27
-_CHUNK_WORK = 1 << 17
+_MOST_SCORES = 1 << 30
+_MOST_SCANNED = 1 << 16
+_MOST_EDGES = 1 << 26
 
 
 class Split(NamedTuple):
@@ -45,7 +45,7 @@ def hold_out(facts: Facts, valid: Facts | None, seed: int) -> Split:
     graph = build_adjacency(facts.triples, facts.keys)
     named = valid.renumbered(facts.entities, facts.relations)
     named = named[(named >= 0).all(axis=1)]
-    held_out = named[~has_edges(graph, both_directions(named)[: len(named)])]
+    held_out = named[~has_facts(graph, named)]
     reasons = (
         f"{len(valid.triples) - len(named):,} name an entity or relation that the training facts lack, "
         f"and {len(named) - len(held_out):,} are training facts"
@@ -67,12 +67,15 @@ class Validation:
         affordable = min(_MOST_SCORES // extractor.entity_count, _MOST_EDGES // extractor.search.budget)
         edges = np.random.default_rng(seed).permutation(both_directions(split.held_out))
         self.edges = edges[: min(_MOST_QUERIES, max(affordable, 32))]
+        # Entities with few facts have poor priors, so on a large graph they count only where a path reaches.
+        self.scanned = np.sort(np.argsort(-split.graph.versions[:, DEGREE], kind="stable")[:_MOST_SCANNED])
         self.seconds = 0.0  # what the last one took
 
     def mrr(self, model: Report) -> float:
         started = time.monotonic()
-        network = TorchNetwork(model, self.extractor)
-        scorer = Scorer(self.extractor, network, self.reflexive, model.shape.enriched, _CHUNK_WORK)
-        ranks = rank_answers(scorer, self.truth, self.edges).ranks
+        ranks = rank_answers(self.scorer(model), self.truth, self.edges).ranks
         self.seconds = time.monotonic() - started
         return float(np.mean(1 / ranks))
+
+    def scorer(self, model: Report) -> Scorer:
+        return Scorer(self.extractor, TorchNetwork(model), self.reflexive, model.shape.enriched, self.scanned)

@@ -4,29 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Floats, Ints, SmallInts, kernel, loop_kernel
-from tailrank.engine.extract.features import (
-    CANDIDATE_FEATURES,
-    ENTITY_FEATURES,
-    LOG_SCALE,
-    PAIR_FEATURES,
-    PATH_FEATURES,
-    describe_entity,
-    describe_path,
-)
-from tailrank.engine.extract.groups import Groups, choose_states, group_states, make_groups
-from tailrank.engine.extract.search import Search
-from tailrank.engine.extract.tokens import (
-    CLASS,
-    ENTITY,
-    HEAD_CLASS,
-    TAIL_CLASS,
-    WITHOUT,
-    content_key,
-    reverse_path,
-)
-from tailrank.engine.extract.walks import Walks, expand, make_walks, rough_log2
-from tailrank.engine.graph.adjacency import Adjacency
+from tailrank.engine.arrays import Bools, Floats, Ints, SmallInts, offsets_of
+from tailrank.engine.extract.features import CANDIDATE_FEATURES, PAIR_FEATURES, PATH_FEATURES
+
+_NOBODY = np.empty(0, np.int64)
 
 
 class Queries(NamedTuple):
@@ -34,15 +15,27 @@ class Queries(NamedTuple):
 
     origins: Ints  # (queries,) the given entity
     roles: Ints  # (queries,)
-    open: Bools  # (queries,) any entity may answer, not only the listed ones
+    open: Bools  # (queries,) every new answer that a path reaches is a candidate, beside the listed ones
     first_listed: Ints  # (queries + 1,) start of each query's listed candidates
     listed: Ints  # (listed,) entities, distinct within a query
+
+
+def open_queries(origins: Ints, roles: Ints) -> Queries:
+    """Queries that list no candidates."""
+    return Queries(origins, roles, origins >= 0, np.zeros(len(origins) + 1, np.int64), _NOBODY)
+
+
+def listed_queries(origins: Ints, roles: Ints, lists: list[Ints], is_open: bool = False) -> Queries:
+    first = offsets_of(np.array([len(listed) for listed in lists], np.int64))
+    return Queries(origins, roles, np.full(len(origins), is_open), first, np.concatenate([_NOBODY, *lists]))
 
 
 class Evidence(NamedTuple):
     """A query's listed candidates come first, in their order. A *pair* is a candidate and a path to it."""
 
-    roles: Ints  # (queries,) the role that the model is asked about
+    origins: Ints  # (queries,)
+    asked_roles: Ints  # (queries,)
+    roles: Ints  # (queries,) the role that the model is asked about, which `Search.simple` may turn round
     cut: Bools  # (queries,) the budget cut the search
     first_path: Ints  # (queries + 1,)
     first_candidate: Ints  # (queries + 1,)
@@ -60,126 +53,64 @@ class Evidence(NamedTuple):
     context_keys: Ints  # (queries + candidates,)
 
 
-@kernel
-def _make_room(graph: Adjacency, search: Search, queries: Queries) -> Evidence:
-    count, states = len(queries.origins), search.budget + 1
-    candidates = len(queries.listed) + queries.open.sum() * min(states, len(graph.keys))
-    pairs = min(count * states, candidates * search.max_paths)
+def _shapes(queries: int, paths: int, candidates: int, pairs: int) -> list[tuple[tuple[int, ...], type]]:
+    return [
+        *[((queries,), np.int64)] * 3,
+        ((queries,), np.bool_),
+        *[((queries + 1,), np.int64)] * 2,
+        ((paths,), np.int64),
+        ((paths, PATH_FEATURES), np.float32),
+        ((candidates,), np.int64),
+        ((candidates,), np.bool_),
+        ((candidates,), np.int64),
+        ((candidates, CANDIDATE_FEATURES), np.float32),
+        ((candidates + 1,), np.int64),
+        ((pairs,), np.int64),
+        ((pairs,), np.int32),
+        ((pairs, PAIR_FEATURES), np.float32),
+        ((queries + candidates, 3), np.int64),
+        ((queries + candidates,), np.int64),
+    ]
+
+
+def make_evidence(queries: int, candidates: int, pairs: int) -> Evidence:
+    """Room for at most this many of each."""
+    return Evidence(*(np.empty(*shape) for shape in _shapes(queries, pairs, candidates, pairs)))
+
+
+def trimmed(room: Evidence, queries: int) -> Evidence:
+    """Views of the part of the room that this many queries filled."""
+    candidates = room.first_candidate[queries]
+    shapes = _shapes(queries, room.first_path[queries], candidates, room.first_pair[candidates])
+    return Evidence._make(array[: shape[0]] for array, (shape, _) in zip(room, shapes, strict=True))
+
+
+def narrowed(evidence: Evidence, candidates: Bools, pairs: Bools | None = None) -> Evidence:
+    """A copy with only some candidates and, of their pairs, maybe only some."""
+    theirs = np.repeat(candidates, np.diff(evidence.first_pair))
+    pairs = theirs if pairs is None else theirs & pairs
+    paths = np.zeros(len(evidence.path_codes), np.bool_)
+    paths[evidence.pair_paths[pairs]] = True
+    paths_before = offsets_of(paths)
+    kept, kept_pairs, kept_paths = map(np.flatnonzero, (candidates, pairs, paths))
+    contexts = np.append(np.arange(len(evidence.roles)), len(evidence.roles) + kept)
     return Evidence(
-        np.empty(count, np.int64),
-        np.empty(count, np.bool_),
-        np.zeros(count + 1, np.int64),
-        np.zeros(count + 1, np.int64),
-        np.empty(pairs, np.int64),
-        np.empty((pairs, PATH_FEATURES), np.float32),
-        np.empty(candidates, np.int64),
-        np.empty(candidates, np.bool_),
-        np.empty(candidates, np.int64),
-        np.empty((candidates, CANDIDATE_FEATURES), np.float32),
-        np.empty(candidates + 1, np.int64),
-        np.empty(pairs, np.int64),
-        np.empty(pairs, np.int32),
-        np.empty((pairs, PAIR_FEATURES), np.float32),
-        np.empty((count + candidates, 3), np.int64),
-        np.empty(count + candidates, np.int64),
+        origins=evidence.origins.copy(),
+        asked_roles=evidence.asked_roles.copy(),
+        roles=evidence.roles.copy(),
+        cut=evidence.cut.copy(),
+        first_path=paths_before[evidence.first_path],
+        first_candidate=np.searchsorted(kept, evidence.first_candidate),
+        path_codes=evidence.path_codes[kept_paths],
+        path_features=evidence.path_features[kept_paths],
+        entities=evidence.entities[kept],
+        known=evidence.known[kept],
+        candidate_queries=evidence.candidate_queries[kept],
+        candidate_features=evidence.candidate_features[kept],
+        first_pair=np.searchsorted(kept_pairs, evidence.first_pair[np.append(kept, -1)]),
+        pair_paths=paths_before[evidence.pair_paths[kept_pairs]],
+        pair_states=evidence.pair_states[kept_pairs],
+        pair_features=evidence.pair_features[kept_pairs],
+        contexts=evidence.contexts[contexts],
+        context_keys=evidence.context_keys[contexts],
     )
-
-
-@kernel
-def _trim(full: Evidence) -> Evidence:
-    paths, candidates = full.first_path[-1], full.first_candidate[-1]
-    pairs = full.first_pair[candidates]
-    return Evidence(
-        full.roles,
-        full.cut,
-        full.first_path,
-        full.first_candidate,
-        full.path_codes[:paths],
-        full.path_features[:paths],
-        full.entities[:candidates],
-        full.known[:candidates],
-        full.candidate_queries[:candidates],
-        full.candidate_features[:candidates],
-        full.first_pair[: candidates + 1],
-        full.pair_paths[:pairs],
-        full.pair_states[:pairs],
-        full.pair_features[:pairs],
-        full.contexts[: len(full.roles) + candidates],
-        full.context_keys[: len(full.roles) + candidates],
-    )
-
-
-@kernel
-def extract(graph: Adjacency, contents: Ints, search: Search, queries: Queries) -> Evidence:
-    """Evidence for the listed candidates and, in an open query, for every new answer that a path reaches.
-
-    `contents` holds each entity's content key. What is found for one candidate never depends on the
-    others. The origin is reached by the empty path.
-    """
-    out, states = _make_room(graph, search, queries), search.budget + 1
-    groups = make_groups(states, min(states + len(queries.listed), len(graph.keys)))
-    _fill(graph, contents, search, queries, make_walks(search), groups, out)
-    return _trim(out)
-
-
-@loop_kernel
-def _fill(
-    graph: Adjacency,
-    contents: Ints,
-    search: Search,
-    queries: Queries,
-    walks: Walks,
-    groups: Groups,
-    out: Evidence,
-) -> None:
-    paths = candidates = pairs = out.first_pair[0] = 0
-    origin_features = groups.origin_features
-    for query in range(len(queries.origins)):
-        origin, role = queries.origins[query], queries.roles[query]
-        listed = queries.listed[queries.first_listed[query] : queries.first_listed[query + 1]]
-        state_count, path_count, out.cut[query] = expand(graph, search, origin, role, walks)
-        group_count = group_states(graph, walks, state_count, path_count, role, listed, groups)
-
-        flipped = search.simple and role & 1 == 1
-        origin_class, candidate_class = (TAIL_CLASS, HEAD_CLASS) if flipped else (HEAD_CLASS, TAIL_CLASS)
-        out.roles[query] = role - flipped
-        out.contexts[query, ENTITY], out.contexts[query, CLASS] = origin, origin_class
-        out.contexts[query, WITHOUT], out.context_keys[query] = -1, contents[origin] + origin_class
-        describe_entity(graph, search, origin, role, False, origin_features, 0)
-
-        for group in range(group_count if queries.open[query] else len(listed)):
-            entity, known = groups.entities[group], groups.known[group]
-            if known and group >= len(listed):
-                continue
-            for place in range(choose_states(search, walks, groups, group, role, graph.keys[entity])):
-                state = groups.chosen[place]
-                path = walks.paths[state]
-                row = -1 if known else groups.path_places[path]
-                if row < 0:
-                    code, row, paths = walks.codes[path], paths, paths + 1
-                    out.path_codes[row] = reverse_path(search, code) if flipped else code
-                    # A known answer does not count itself among the path's hits.
-                    ends, hits = (
-                        groups.path_tallies[path, 0],
-                        groups.path_tallies[path, 1] - np.float32(known),
-                    )
-                    describe_path(search, code, role, ends, hits, out.path_features, row)
-                    if not known:
-                        groups.path_places[path] = row
-                out.pair_paths[pairs], out.pair_states[pairs] = row, state
-                for amount in range(PAIR_FEATURES):
-                    out.pair_features[pairs, amount] = rough_log2(walks.amounts[state, amount]) * LOG_SCALE
-                pairs += 1
-
-            out.entities[candidates], out.known[candidates] = entity, known
-            out.candidate_queries[candidates], out.first_pair[candidates + 1] = query, pairs
-            describe_entity(graph, search, entity, role ^ 1, known, out.candidate_features, candidates)
-            for feature in range(ENTITY_FEATURES):
-                out.candidate_features[candidates, ENTITY_FEATURES + feature] = origin_features[0, feature]
-            # The model learned from candidates that lacked the fact, so show a known one without it.
-            row, without = len(queries.origins) + candidates, role ^ 1 if known else -1
-            content = content_key(graph, search, entity, without) if known else contents[entity]
-            out.contexts[row, ENTITY], out.contexts[row, CLASS] = entity, candidate_class
-            out.contexts[row, WITHOUT], out.context_keys[row] = without, content + candidate_class
-            candidates += 1
-        out.first_path[query + 1], out.first_candidate[query + 1] = paths, candidates

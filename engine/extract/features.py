@@ -8,7 +8,7 @@ from tailrank.engine.arrays import Floats, Ints, inline_kernel, kernel
 from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.tokens import first_role_and_length
 from tailrank.engine.extract.walks import rough_log2
-from tailrank.engine.graph.adjacency import Adjacency, degree, edges_in_role
+from tailrank.engine.graph.adjacency import DEGREE, Adjacency, edges_in_role, runs_of, version_of
 
 PATH_FEATURES = 6
 PAIR_FEATURES = 3
@@ -44,11 +44,11 @@ def describe_path(
 def describe_entity(
     graph: Adjacency, search: Search, entity: int, role: int, hidden: bool, out: Floats, row: int
 ) -> None:
-    start, end = edges_in_role(graph, entity, role)
+    size = edges_in_role(graph, entity, role)[1]
     shown = search.levels > 0
-    out[row, 0] = shown * log_count(degree(graph, entity) - hidden)
-    out[row, 1] = shown and end - start > hidden
-    out[row, 2] = shown * log_count(end - start - hidden)
+    out[row, 0] = shown * log_count(graph.versions[version_of(graph, entity), DEGREE] - hidden)
+    out[row, 1] = shown and size > hidden
+    out[row, 2] = shown * log_count(size - hidden)
 
 
 class Answers(NamedTuple):
@@ -67,7 +67,8 @@ def describe_answers(graph: Adjacency, search: Search, entities: Ints, roles: In
     for place, role in enumerate(roles):
         places[role ^ 1] = place
     for entity in entities:
-        room += graph.first_run[entity + 1] - graph.first_run[entity]
+        first, last = runs_of(graph, entity)
+        room += last - first
     degrees, features = (
         np.empty((len(entities), 1), np.float32),
         np.empty((room + 1, ENTITY_FEATURES), np.float32),
@@ -76,7 +77,8 @@ def describe_answers(graph: Adjacency, search: Search, entities: Ints, roles: In
     for place, entity in enumerate(entities):
         describe_entity(graph, search, entity, -1, False, features, cells)
         degrees[place, 0] = features[cells, 0]
-        for role in graph.run_roles[graph.first_run[entity] : graph.first_run[entity + 1]]:
+        first, last = runs_of(graph, entity)
+        for role in graph.run_roles[first:last]:
             if places[role] >= 0:
                 describe_entity(graph, search, entity, role, False, features, cells)
                 cell_roles[cells], cell_entities[cells] = places[role], place

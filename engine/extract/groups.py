@@ -4,19 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Floats, Ints, SmallInts, inline_kernel, kernel, loop_kernel
+from tailrank.engine.arrays import Bools, Floats, Ints, SmallInts, inline_kernel, loop_kernel
 from tailrank.engine.extract.features import ENTITY_FEATURES
 from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.tokens import first_role_and_length
-from tailrank.engine.extract.walks import Walks
-from tailrank.engine.graph.adjacency import Adjacency, edges_in_role, leads_to
-from tailrank.engine.hashing import clear_slots, intern, scramble, slots_for
+from tailrank.engine.extract.walks import Walks, place_among
+from tailrank.engine.graph.adjacency import Adjacency, edge_at, edges_in_role, leads_to
+from tailrank.engine.hashing import scramble
 
 
 class Groups(NamedTuple):
     """Room to group one expansion's states by the entity that they reach."""
 
-    slots: SmallInts
+    places: SmallInts  # (entities,) index into `entities`; never cleared, so read it with `place_among`
     entities: Ints  # (groups,)
     known: Bools  # (groups,)
     last_state: SmallInts  # (groups,) head of a list of the group's states, or -1
@@ -28,10 +28,9 @@ class Groups(NamedTuple):
     origin_features: Floats  # (1, ENTITY_FEATURES)
 
 
-@kernel
-def make_groups(states: int, groups: int) -> Groups:
+def make_groups(entities: int, states: int, groups: int) -> Groups:
     return Groups(
-        np.empty(slots_for(groups), np.int32),
+        np.zeros(entities, np.int32),
         np.empty(groups, np.int64),
         np.empty(groups, np.bool_),
         np.empty(groups, np.int32),
@@ -44,33 +43,46 @@ def make_groups(states: int, groups: int) -> Groups:
     )
 
 
+@inline_kernel
+def start_groups(groups: Groups, listed: Ints) -> None:
+    for group, entity in enumerate(listed):
+        groups.places[entity], groups.entities[group], groups.last_state[group] = group, entity, -1
+
+
 @loop_kernel
 def group_states(
-    graph: Adjacency, walks: Walks, states: int, paths: int, role: int, listed: Ints, groups: Groups
+    graph: Adjacency, walks: Walks, states: int, paths: int, role: int, count: int, groups: Groups
 ) -> int:
-    slots, entities, known, last_state, next_state, _, tallies, path_owners, path_places, _ = groups
-    mask = clear_slots(slots, min(states + len(listed), len(graph.keys)))
-    start, end = edges_in_role(graph, walks.ends[0], role)
+    """Go on from the `count` groups of the listed candidates. Returns the number of groups."""
+    places, entities, known, last_state, next_state, _, tallies, path_owners, path_places, _ = groups
     for path in range(paths):
         tallies[path, 0] = tallies[path, 1] = 0
         path_owners[path] = path_places[path] = -1
-    count = 0
-    for item in range(len(listed) + states):
-        state = item - len(listed)
-        if state >= 0 and not walks.fitting[walks.paths[state]]:
-            continue
-        entity = listed[item] if state < 0 else walks.ends[state]
-        group = intern(slots, mask, entities, count, entity)
-        if group == count:
-            count += 1
-            last_state[group] = -1
-            known[group] = leads_to(graph, start, end, entity)
+    for state in range(states):
+        path, entity = walks.paths[state], walks.ends[state]
         # A known answer's own edge is no evidence for it.
-        if state >= 0 and walks.codes[walks.paths[state]] != role + 1:
-            next_state[state], last_state[group] = last_state[group], state
-            path = walks.paths[state]
-            tallies[path, 0] += 1
-            tallies[path, 1] += known[group]
+        if not walks.fitting[path] or walks.codes[path] == role + 1:
+            continue
+        group = place_among(places, entities, 0, count, entity)
+        if group < 0:
+            group, count = count, count + 1
+            places[entity], entities[group], last_state[group] = group, entity, -1
+        next_state[state], last_state[group] = last_state[group], state
+        tallies[path, 0] += 1
+
+    start, size = edges_in_role(graph, walks.ends[0], role)
+    few = size <= 8 * count
+    for group in range(count):
+        known[group] = not few and leads_to(graph, start, size, entities[group])
+    for edge in range(size if few else 0):
+        group = place_among(places, entities, 0, count, edge_at(graph.neighbours, start, edge))
+        if group >= 0:
+            known[group] = True
+    for group in range(count if size else 0):
+        state = last_state[group] if known[group] else -1
+        while state >= 0:
+            tallies[walks.paths[state], 1] += 1
+            state = next_state[state]
     return count
 
 
@@ -82,7 +94,7 @@ def _may_circle_back(search: Search, code: int, role: int) -> bool:
 
 
 @inline_kernel
-def choose_states(search: Search, walks: Walks, groups: Groups, group: int, role: int, seed: int) -> int:
+def choose_states(search: Search, walks: Walks, groups: Groups, group: int, role: int, keys: Ints) -> int:
     """One state for each distinct path to a candidate; a seeded sample if there are too many."""
     chosen, count, state = groups.chosen, 0, groups.last_state[group]
     while state >= 0:
@@ -94,6 +106,6 @@ def choose_states(search: Search, walks: Walks, groups: Groups, group: int, role
             count += 1
         state = groups.next_state[state]
     for place in range(search.max_paths if count > search.max_paths else 0):
-        other = place + scramble(seed ^ place) % (count - place)
+        other = place + scramble(keys[groups.entities[group]] ^ place) % (count - place)
         chosen[place], chosen[other] = chosen[other], chosen[place]
     return min(count, search.max_paths)

@@ -4,13 +4,16 @@ A sequence starts with its class token and is padded with 0. Every other token i
 variant: its place in the path, or how many edges of that role the entity has.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tailrank.engine.arrays import Ints, inline_kernel, kernel
 from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.walks import rough_log2
-from tailrank.engine.graph.adjacency import Adjacency
+from tailrank.engine.graph.adjacency import SIZE, Adjacency, runs_of, version_of
 from tailrank.engine.hashing import scramble
+from tailrank.engine.held import Held
 
 PADDING = 0
 PATH_CLASS = HEAD_CLASS = 1
@@ -19,6 +22,14 @@ FIRST_ROLE_TOKEN = 3
 
 # Columns of a row that names a context. WITHOUT is a role of which one edge is left out, or -1.
 ENTITY, CLASS, WITHOUT = range(3)
+
+
+class Source(NamedTuple):
+    """What evidence is extracted from."""
+
+    graph: Adjacency
+    search: Search
+    contents: Ints  # (versions or more,) the content key of each version of an entity
 
 
 def path_variants(search: Search) -> int:
@@ -35,8 +46,9 @@ def first_role_and_length(search: Search, code: int) -> tuple[int, int]:
 
 
 @kernel
-def path_tokens(search: Search, codes: Ints) -> Ints:
+def path_tokens(source: Held[Source], codes: Ints) -> Ints:
     """(paths, hops + 1) tokens."""
+    search = source.value.search
     tokens = np.zeros((len(codes), max(search.hops, 1) + 1), np.int64)
     base = search.roles + 1
     for path in range(len(codes)):
@@ -62,7 +74,7 @@ def reverse_path(search: Search, code: int) -> int:
 @inline_kernel
 def _context_token(graph: Adjacency, search: Search, run: int, without: int) -> int:
     role: int = graph.run_roles[run]
-    count = graph.first_edge[run + 1] - graph.first_edge[run] - (role == without)
+    count = graph.run_spans[run, SIZE] - (role == without)
     if count == 0 or search.levels == 0:
         return PADDING
     # Counts of 1, 2 and 3 have a level each; then each doubling has one.
@@ -73,8 +85,8 @@ def _context_token(graph: Adjacency, search: Search, run: int, without: int) -> 
 @inline_kernel
 def content_key(graph: Adjacency, search: Search, entity: int, without: int) -> int:
     """A hash of a context's tokens. Adding the class token gives its key in the context table."""
-    key = 0
-    for run in range(graph.first_run[entity], graph.first_run[entity + 1]):
+    key, (first, last) = 0, runs_of(graph, entity)
+    for run in range(first, last):
         token = _context_token(graph, search, run, without)
         if token != PADDING:
             key ^= scramble(token)
@@ -82,25 +94,34 @@ def content_key(graph: Adjacency, search: Search, entity: int, without: int) -> 
 
 
 @kernel
-def content_keys(graph: Adjacency, search: Search) -> Ints:
-    """(entities,) the content key of every entity's whole context."""
-    keys = np.empty(len(graph.keys), np.int64)
-    for entity in range(len(keys)):
-        keys[entity] = content_key(graph, search, entity, -1)
-    return keys
+def note_contents(graph: Adjacency, search: Search, entities: Ints, contents: Ints) -> None:
+    """Store the content key of each entity's whole context, by its version."""
+    for entity in entities:
+        contents[version_of(graph, entity)] = content_key(graph, search, entity, -1)
 
 
 @kernel
-def context_tokens(graph: Adjacency, search: Search, contexts: Ints) -> Ints:
+def whole_contexts(graph: Adjacency, contents: Ints, entities: Ints, class_token: int) -> tuple[Ints, Ints]:
+    """The entities' contexts and their keys, in the form that evidence has them."""
+    contexts, keys = np.empty((len(entities), 3), np.int64), np.empty(len(entities), np.int64)
+    for row, entity in enumerate(entities):
+        contexts[row, ENTITY], contexts[row, CLASS], contexts[row, WITHOUT] = entity, class_token, -1
+        keys[row] = contents[version_of(graph, entity)] + class_token
+    return contexts, keys
+
+
+@kernel
+def context_tokens(source: Held[Source], contexts: Ints) -> Ints:
     """(contexts, longest + 1) tokens for rows of entity, class and without."""
+    graph, search, _ = source.value
     longest = 1
     for entity in contexts[:, ENTITY]:
-        longest = max(longest, graph.first_run[entity + 1] - graph.first_run[entity])
+        first, last = runs_of(graph, entity)
+        longest = max(longest, last - first)
     tokens = np.zeros((len(contexts), longest + 1), np.int64)
     for row in range(len(contexts)):
-        entity = contexts[row, ENTITY]
         tokens[row, 0] = contexts[row, CLASS]
-        first = graph.first_run[entity]
-        for run in range(first, graph.first_run[entity + 1]):
+        first, last = runs_of(graph, contexts[row, ENTITY])
+        for run in range(first, last):
             tokens[row, run - first + 1] = _context_token(graph, search, run, contexts[row, WITHOUT])
     return tokens

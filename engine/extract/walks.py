@@ -4,27 +4,26 @@ A walker picks one of its entity's roles at random, then one edge in that role. 
 edges that this walker is most likely to cross until the hop's share of the budget is spent, so work
 does not grow with the graph, and a hub's rare roles are followed even when its large ones are not.
 
-Most paths end at the wrong kind of entity, such as a film when a country was asked for. Those are no
-evidence: they only lead on to other paths, so the last hop skips them and late hops put them behind.
+Penalties, which training learns, put the roles that seldom lead to an answer behind the others.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Floats, Ints, SmallInts, inline_kernel, kernel, loop_kernel
-from tailrank.engine.extract.search import Search
-from tailrank.engine.graph.adjacency import Adjacency
+from tailrank.engine.arrays import Bools, Floats, Ints, Real, SmallInts, inline_kernel, loop_kernel
+from tailrank.engine.extract.search import NEVER, Penalties, Search
+from tailrank.engine.graph.adjacency import SIZE, START, Adjacency, edge_at, runs_of
 from tailrank.engine.hashing import clear_slots, intern, scramble, slots_for
 
-# Edges are sorted by likelihood into bands, four to each halving.
-_BANDS = 160
+# Edges are sorted by likelihood into bands, four to each halving. A penalty adds to the band.
+_BANDS = NEVER
+_FAINTEST_BAND = 143
 _ONE_AS_BITS = 0x3F800000
-# From the third hop, an edge that does not fit counts as 16 times less likely.
-_MISFIT_BANDS = 16
 
-# Columns of `Walks.amounts`.
+# Columns of `Walks.amounts`, and of `Walks.offers`.
 COUNT, MASS, FLOW = range(3)
+_STATE, _RUN, _BAND, _CHANCE = range(4)
 
 
 class Walks(NamedTuple):
@@ -39,13 +38,14 @@ class Walks(NamedTuple):
     amounts: Floats  # (states, 3) walks merged, the walker's chance of them, and that chance given the path
     codes: Ints  # (paths,) the path's roles, each plus one, as digits in base roles + 1
     fitting: Bools  # (paths,) it is a single edge, or it ends at the kind of entity that was asked for
+    path_sizes: SmallInts  # (paths,) its states
     state_keys: Ints  # (states,) path and end, for merging
     state_slots: SmallInts
     path_slots: SmallInts
     band_edges: Ints  # (2 * bands,) edges on offer in each band; the second half are never walked
+    offers: SmallInts  # (offers, 4) the runs that a hop may afford; a chance is the bits of a float
 
 
-@kernel
 def make_walks(search: Search) -> Walks:
     states = search.budget + 1
     return Walks(
@@ -55,10 +55,12 @@ def make_walks(search: Search) -> Walks:
         np.empty((states, 3), np.float32),
         np.empty(states, np.int64),
         np.empty(states, np.bool_),
+        np.empty(states, np.int32),
         np.empty(states, np.int64),
-        np.empty(slots_for(states), np.int32),
-        np.empty(slots_for(states), np.int32),
+        np.empty(2 * slots_for(states), np.int32),
+        np.empty(2 * slots_for(states), np.int32),
         np.empty(2 * _BANDS, np.int64),
+        np.empty((4 * states + search.roles, 4), np.int32),
     )
 
 
@@ -69,33 +71,61 @@ def rough_log2(value: float) -> np.float32:
 
 
 @inline_kernel
-def _band(chance: float, penalty: int) -> int:
+def _band(chance: Real) -> int:
     band: int = (_ONE_AS_BITS - np.float32(chance).view(np.int32)) >> 21  # type: ignore[assignment]
-    return min(max(band, 0), _BANDS - 1 - _MISFIT_BANDS) + penalty
+    return min(max(band, 0), _FAINTEST_BAND)
+
+
+@loop_kernel
+def _weed(graph: Adjacency, offers: SmallInts, count: int, last_band: int, spare: int) -> int:
+    """Drop the offers that can no longer be afforded."""
+    kept = 0
+    for offer in range(count):
+        band = offers[offer, _BAND]
+        if band < last_band or (band == last_band and spare > 0):
+            spare -= (band == last_band) * graph.run_spans[offers[offer, _RUN], SIZE]
+            for column in range(4):
+                offers[kept, column] = offers[offer, column]
+            kept += 1
+    return kept
 
 
 @inline_kernel
 def _ration(
-    graph: Adjacency, walks: Walks, begin: int, end: int, allowance: int, fits: Bools, misfit: int
-) -> tuple[int, int, int]:
-    """The last band that a hop can afford, the edges left for that band, and the edges on offer."""
-    first_run, first_edge, band_edges = graph.first_run, graph.first_edge, walks.band_edges
+    graph: Adjacency, walks: Walks, begin: int, end: int, allowance: int, penalties: Penalties
+) -> tuple[int, int, int, int]:
+    """List a hop's offers.
+
+    Returns their number, the last band that the hop can afford, the edges left for that band, and the edges
+    on offer, of which it counts only enough to show that they are too many.
+    """
+    band_edges, offers = walks.band_edges, walks.offers
     for band in range(_BANDS):
         band_edges[band] = 0
+    count, last_band, affordable, passed = 0, _BANDS - 1, 0, 0
     for state in range(begin, end):
-        first, last = first_run[walks.ends[state]], first_run[walks.ends[state] + 1]
+        first, last = runs_of(graph, walks.ends[state])
         role_mass = walks.amounts[state, MASS] / np.float32(last - first)
+        if _band(role_mass) > last_band:
+            passed += last - first
+            continue
         for run in range(first, last):
-            size = first_edge[run + 1] - first_edge[run]
-            band_edges[_band(role_mass / np.float32(size), 0 if fits[graph.run_roles[run]] else misfit)] += (
-                size
-            )
-    offered = band_edges[:_BANDS].sum()
-    band = 0
-    while band < _BANDS - 1 and band_edges[band] < allowance:
-        allowance -= band_edges[band]
-        band += 1
-    return band, allowance, offered
+            size = graph.run_spans[run, SIZE]
+            chance = np.float32(role_mass / np.float32(size))
+            band = _band(chance) + penalties[graph.run_roles[run]]
+            offers[count, _STATE], offers[count, _RUN] = state, run
+            offers[count, _BAND], offers[count, _CHANCE] = band, chance.view(np.int32)
+            band_edges[band] += size
+            affordable += size * (band <= last_band)
+            count += band <= last_band
+        while last_band > 0 and affordable - band_edges[last_band] >= allowance:
+            affordable -= band_edges[last_band]
+            last_band -= 1
+        if count + len(penalties) >= len(offers):
+            count = _weed(graph, offers, count, last_band, allowance)
+    for band in range(last_band + 1, _BANDS):
+        passed += band_edges[band]
+    return count, last_band, allowance - affordable + band_edges[last_band], affordable + passed
 
 
 @inline_kernel
@@ -105,12 +135,39 @@ def _visited(ends: SmallInts, parents: SmallInts, state: int, entity: int) -> bo
     return state >= 0
 
 
+@inline_kernel
+def place_among(places: SmallInts, entities: Ints, first: int, last: int, entity: int) -> int:
+    """Where `entity` is in `entities[first:last]`, or -1.
+
+    `places` is right for those, and junk for others.
+    """
+    place: int = places[entity]
+    return place if (place >= first) & (place < last) and entities[place] == entity else -1
+
+
 @loop_kernel
-def expand(graph: Adjacency, search: Search, origin: int, role: int, walks: Walks) -> tuple[int, int, bool]:
-    """Fill `walks`. Returns the number of states, the number of paths, and whether the budget cut in."""
-    first_run, first_edge, neighbours = graph.first_run, graph.first_edge, graph.neighbours
-    ends, paths, parents, amounts, codes, fitting, state_keys, state_slots, path_slots, _ = walks
-    ends[0], paths[0], codes[0], parents[0, 0], parents[0, 1] = origin, 0, 0, -1, -1
+def expand(
+    graph: Adjacency, search: Search, origin: int, role: int, walks: Walks, places: SmallInts, wanted: Ints
+) -> tuple[int, int, bool]:
+    """Fill `walks`. Returns the number of states, the number of paths, and whether the budget cut in.
+
+    If any entities are `wanted`, the last hop keeps only the walks to them; `places` is their index.
+    """
+    (
+        ends,
+        paths,
+        parents,
+        amounts,
+        codes,
+        fitting,
+        path_sizes,
+        state_keys,
+        state_slots,
+        path_slots,
+        _,
+        offers,
+    ) = walks
+    ends[0], paths[0], codes[0], path_sizes[0], parents[0, 0], parents[0, 1] = origin, 0, 0, 1, -1, -1
     amounts[0, COUNT] = amounts[0, MASS] = amounts[0, FLOW] = 1
     begin, states, path_count, left, cut = 0, 1, 1, search.budget, False
     fits, fitting[0] = search.fits[role], True
@@ -119,57 +176,63 @@ def expand(graph: Adjacency, search: Search, origin: int, role: int, walks: Walk
     for hop in range(search.hops):
         end = states
         allowance = left if search.simple or hop == search.hops - 1 else (left + 1) // 2
-        misfit = 0 if hop == 0 else _BANDS if hop == search.hops - 1 else _MISFIT_BANDS * (hop > 1)
-        last_band, spare, offered = _ration(graph, walks, begin, end, allowance, fits, misfit)
+        count, last_band, spare, offered = _ration(
+            graph, walks, begin, end, allowance, search.penalties[role, hop]
+        )
         cut |= offered > allowance
         spent = min(offered, allowance)
         left -= spent
-        path_mask = clear_slots(path_slots, spent)
-        state_mask = clear_slots(state_slots, 0 if search.simple else spent)
+        narrow = len(wanted) > 0 and hop == search.hops - 1
+        path_mask = clear_slots(path_slots, 2 * min(spent, count))
+        state_mask = clear_slots(state_slots, 0 if search.simple else 2 * spent)
 
-        for state in range(begin, end):
-            entity = ends[state]
-            first, last = first_run[entity], first_run[entity + 1]
-            role_mass = amounts[state, MASS] / np.float32(last - first)
-            if _band(role_mass, 0) > last_band:
+        for offer in range(count):
+            state, run, band = offers[offer, _STATE], offers[offer, _RUN], offers[offer, _BAND]
+            start, size = graph.run_spans[run, START], graph.run_spans[run, SIZE]
+            taken = size if band < last_band else min(size, spare) * (band == last_band)
+            spare -= taken * (band == last_band)
+            if taken == 0:
                 continue
+            entity, last_role = ends[state], graph.run_roles[run]
             # Walks that came from two different entities may each go on to the other's.
             previous = ends[parents[state, 0]] if state > 0 and parents[state, 1] < 0 else origin
-            for run in range(first, last):
-                start = first_edge[run]
-                taken = size = first_edge[run + 1] - start
-                mass = role_mass / np.float32(size)
-                band = _band(mass, 0 if fits[graph.run_roles[run]] else misfit)
-                if band == last_band:
-                    taken = min(size, spare)
-                    spare -= taken
-                if band > last_band or taken == 0:
+            # What follows a path's only state can meet no other walk.
+            alone = path_sizes[paths[state]] == 1
+            # Edges are in hash order, so a window of them is a sample.
+            skip = sample_seed % size if taken < size else 0
+            mass, flow = (
+                np.int32(offers[offer, _CHANCE]).view(np.float32),
+                amounts[state, FLOW] / np.float32(size),
+            )
+            path = -1
+            for step in range(skip, skip + taken):
+                target = edge_at(graph.neighbours, start, step if step < size else step - size)
+                if (target == origin) | (target == previous) | (target == entity):
                     continue
-                # Edges are in hash order, so a window of them is a sample.
-                skip = sample_seed % size if taken < size else 0
-                flow = amounts[state, FLOW] / np.float32(size)
-                path = -1
-                for step in range(skip, skip + taken):
-                    target = neighbours[start + (step if step < size else step - size)]
-                    if (target == origin) | (target == previous) | (target == entity):
-                        continue
-                    if search.simple and _visited(ends, parents, state, target):
-                        continue
-                    if path < 0:
-                        code = codes[paths[state]] * (search.roles + 1) + graph.run_roles[run] + 1
-                        path = intern(path_slots, path_mask, codes, path_count, code)
-                        path_count += path == path_count
-                        fitting[path] = hop == 0 or fits[graph.run_roles[run]]
-                    child = states
-                    if not search.simple:
-                        child = intern(state_slots, state_mask, state_keys, states, (path << 32) | target)
-                    if child == states:
-                        states += 1
-                        ends[child], paths[child] = target, path
-                        parents[child, 0], parents[child, 1] = state, -1
-                        amounts[child, COUNT] = amounts[child, MASS] = amounts[child, FLOW] = 0
-                    else:
-                        parents[child, 1] = state
+                if narrow and place_among(places, wanted, 0, len(wanted), target) < 0:
+                    continue
+                if search.simple and _visited(ends, parents, state, target):
+                    continue
+                if path < 0:
+                    code = codes[paths[state]] * (search.roles + 1) + last_role + 1
+                    path = path_count if alone else intern(path_slots, path_mask, codes, path_count, code)
+                    if path == path_count:
+                        codes[path], fitting[path], path_sizes[path] = code, hop == 0 or fits[last_role], 0
+                        path_count += 1
+                child = states
+                if not (search.simple or alone):
+                    child = intern(state_slots, state_mask, state_keys, states, (path << 32) | target)
+                if child == states:
+                    states += 1
+                    path_sizes[path] += 1
+                    ends[child], paths[child], parents[child, 0], parents[child, 1] = target, path, state, -1
+                    amounts[child, COUNT], amounts[child, MASS], amounts[child, FLOW] = (
+                        amounts[state, COUNT],
+                        mass,
+                        flow,
+                    )
+                else:
+                    parents[child, 1] = state
                     amounts[child, COUNT] += amounts[state, COUNT]
                     amounts[child, MASS] += mass
                     amounts[child, FLOW] += flow

@@ -1,5 +1,6 @@
 """Files and folders that appear whole or not at all."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,14 +20,18 @@ def check_writable(target: FilePath) -> None:
 
 
 @contextmanager
-def replacing(target: FilePath) -> Iterator[Path]:
+def replacing(target: FilePath, within: Path | None = None) -> Iterator[Path]:
     """A path to write a file or a folder at. It takes the target's place if the block succeeds."""
     target = Path(target).resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
+        with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=within or target.parent) as scratch:
             new, old = Path(scratch, "new"), Path(scratch, "old")
             yield new
+            for written in new.iterdir() if new.is_dir() else [new]:
+                # Otherwise a power cut could leave the name on a file that is not whole.
+                with written.open("r+b") as file:
+                    os.fsync(file.fileno())
             if new.is_dir() and target.is_dir():
                 target.rename(old)
             try:
@@ -36,3 +41,9 @@ def replacing(target: FilePath) -> Iterator[Path]:
                     old.rename(target)
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror or error}") from None
+
+
+def check_new_folder(folder: Path) -> None:
+    if folder.resolve() == Path.cwd() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
+        raise InputError(f"{folder} already exists; choose a new folder")
+    check_writable(folder)

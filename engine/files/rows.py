@@ -1,14 +1,16 @@
-"""Streams a text table as blocks of rows of cells, each row with its line number."""
+"""Streams a text table or a workbook as blocks of rows of cells, each row with its line number."""
 
 import csv
 import io
+import logging
 import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +18,8 @@ import pyarrow.compute as pc
 
 from tailrank.engine.arrays import Ints
 from tailrank.engine.errors import InputError
+
+log = logging.getLogger(__name__)
 
 FilePath = str | os.PathLike[str]
 
@@ -33,40 +37,87 @@ class Rows(NamedTuple):
 _Split = tuple[pa.ListArray, Ints, dict[int, str]]
 
 
-def read_lines(path: FilePath) -> Iterator[str]:
-    """The lines of a UTF-8 file or pipe, which may be compressed."""
+def open_bytes(path: FilePath) -> Any:
+    """A file or pipe, which may be compressed."""
     codec = _CODECS.get(Path(path).suffix.lower())
-    stream = pa.input_stream(os.fspath(path), codec) if codec else Path(path).open("rb")  # noqa: SIM115
-    with io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
+    return pa.input_stream(os.fspath(path), codec) if codec else Path(path).open("rb")
+
+
+def _not_text(path: FilePath, encoding: str, sign: str) -> InputError:
+    return InputError(
+        f"{path} is not {encoding.upper()} text ({sign}); save it as UTF-8, or name its --encoding"
+    )
+
+
+@contextmanager
+def open_text(path: FilePath, encoding: str) -> Iterator[Iterator[str]]:
+    """A file's lines."""
+    with io.TextIOWrapper(open_bytes(path), encoding=encoding) as text:
         try:
-            yield from text
+            first = text.readline().removeprefix("\ufeff")
+            yield chain([first] * bool(first), text)
         except UnicodeDecodeError as error:
             before = error.object[max(0, error.start - 30) : error.start].decode(errors="ignore")
-            raise InputError(
-                f"{path} is not UTF-8 text (byte {error.object[error.start]:#x} after {before!r}); "
-                "save it as UTF-8"
-            ) from None
+            raise _not_text(path, encoding, f"byte {error.object[error.start]:#x} after {before!r}") from None
+        except UnicodeError as error:
+            raise _not_text(path, encoding, str(error)) from None
 
 
-def read_rows(path: FilePath) -> Iterator[Rows]:
-    """Split on the separator that the first lines use. Blank rows are skipped."""
-    lines = read_lines(path)
-    opening = list(islice(lines, 100))
-    if any("\0" in line for line in opening):
-        raise InputError(f"{path} is not UTF-8 text (it holds NUL bytes); save it as UTF-8")
-    separator = _separator(opening)
-    split = _split_quoted if separator in ",;" else _split_literal
-    for cells, numbers, problems in split(chain(opening, lines), separator):
+def read_rows(path: FilePath, encoding: str) -> Iterator[Rows]:
+    """Split on the separator that the first lines use."""
+    with open_text(path, encoding) as lines:
+        opening = list(islice(lines, 100))
+        if any("\0" in line for line in opening):
+            raise _not_text(path, encoding, "it holds NUL bytes")
+        separator = _separator(opening)
+        split = _split_quoted if separator in ",;" else _split_literal
+        yield from _tidied(split(chain(opening, lines), separator))
+
+
+def read_sheet(path: FilePath) -> Iterator[Rows]:
+    """The first sheet of a workbook that holds anything."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with Path(path).open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            sheets = [
+                sheet for sheet in map(book.get_sheet_by_name, book.sheet_names) if sheet.start is not None
+            ]
+    except CalamineError as error:
+        raise InputError(f"cannot read {path} as a workbook: {error}") from None
+    if len(sheets) > 1:
+        log.warning(
+            "%s: only the sheet %r was read, and not %r.",
+            path,
+            sheets[0].name,
+            [each.name for each in sheets[1:]],
+        )
+    for sheet in sheets[:1]:
+        cells = pa.array([list(map(_cell_text, row)) for row in sheet.to_python()], pa.list_(pa.string()))
+        yield from _tidied([(cells, np.arange(len(cells)) + 1 + (sheet.start or [0])[0], {})])
+
+
+def _cell_text(cell: object) -> str:
+    """As the spreadsheet shows it: every number is stored as a float."""
+    if isinstance(cell, bool):
+        return str(cell).upper()
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def _tidied(blocks: Iterable[_Split]) -> Iterator[Rows]:
+    """Cells are trimmed, and blank rows skipped."""
+    for cells, numbers, problems in blocks:
         texts = pc.utf8_trim_whitespace(cells.flatten())
         offsets = cells.offsets.to_numpy()
-        filled = np.flatnonzero(pc.binary_length(texts).to_numpy())
-        owners = np.searchsorted(offsets, filled, side="right") - 1
-        widths = np.zeros(len(cells), np.int64)
-        np.maximum.at(widths, owners, filled - offsets[owners] + 1)
-        kept = widths > 0
+        widths = np.diff(offsets).astype(np.int64)
+        if not (lengths := pc.binary_length(texts).to_numpy()).all():
+            filled = np.flatnonzero(lengths)
+            owners = np.searchsorted(offsets, filled, side="right") - 1
+            widths[:] = 0
+            np.maximum.at(widths, owners, filled - offsets[owners] + 1)
+        trimmed, kept = pa.ListArray.from_arrays(offsets, texts), widths > 0
         if kept.any():
-            trimmed = pa.ListArray.from_arrays(offsets, texts).filter(kept)
-            yield Rows(trimmed, numbers[kept], widths[kept], problems)
+            yield Rows(trimmed if kept.all() else trimmed.filter(kept), numbers[kept], widths[kept], problems)
 
 
 def _separator(lines: list[str]) -> str:

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrank.engine.errors import InputError
-from tailrank.engine.files.atomic import replacing
+from tailrank.engine.files.atomic import check_writable, replacing
 from tailrank.engine.files.rows import FilePath
 
+_FACTS_AT_ONCE = 1 << 18
 _FORMULA_START = r'^([\s"]*[=+\-@])'
 
 
@@ -42,11 +43,13 @@ def _cells(table: pa.Table, escape: Callable[[pa.Array], pa.Array], null: str) -
         if pa.types.is_string(column.type):
             coded = pc.dictionary_encode(column).combine_chunks()
             column = escape(coded.dictionary).take(coded.indices)
+        elif pa.types.is_nested(column.type):
+            column = pc.if_else(column.is_valid(), _json_cells(column), None)
         columns.append(column.cast(pa.string()).fill_null(null))
     return columns
 
 
-def _lines(table: pa.Table, suffix: str) -> list[str]:
+def _lines(table: pa.Table, suffix: str) -> pa.Buffer:
     if suffix in (".jsonl", ".ndjson"):
         named = zip(table.column_names, _cells(table, _json_cells, "null"), strict=True)
         fields = [pc.binary_join_element_wise(f'"{name}": ', cells, "") for name, cells in named]
@@ -55,7 +58,9 @@ def _lines(table: pa.Table, suffix: str) -> list[str]:
         lines = pc.binary_join_element_wise(*_cells(table, _csv_cells, ""), ",")
     else:
         lines = pc.binary_join_element_wise(*_cells(table, _tsv_cells, ""), "\t")
-    return list(lines.to_pylist())
+    lines = pa.chunked_array(lines).combine_chunks().cast(pa.large_string())
+    whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
+    return pc.binary_join(whole, pa.scalar("\n", pa.large_string()))[0].as_buffer()
 
 
 _SEPARATORS = {".tsv": "\t", ".txt": "\t", ".csv": ",", ".jsonl": None, ".ndjson": None, ".parquet": None}
@@ -66,15 +71,53 @@ def check_output(path: FilePath, inputs: Iterable[FilePath | None] = ()) -> None
     target = Path(path)
     if target.suffix.lower() not in _SEPARATORS or target.is_dir():
         raise InputError(f"{path}: name an output file that ends in .tsv, .csv, .jsonl or .parquet")
+    check_apart(path, inputs)
+
+
+def check_apart(path: FilePath, inputs: Iterable[FilePath | None]) -> None:
+    target = Path(path)
+    check_writable(target)
     if target.exists() and any(other and Path(other).exists() and target.samefile(other) for other in inputs):
         raise InputError(f"{path} is also an input; choose another output file")
 
 
-def write_tables(path: FilePath, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+def holds_records(path: FilePath) -> bool:
+    """Whether a file of this name keeps names exactly, and can nest values."""
+    return not _SEPARATORS[Path(path).suffix.lower()]
+
+
+def first_changed_name(table: pa.Table) -> str | None:
+    """A name that would not read back the same from TSV or CSV."""
+    for column in table.columns:
+        names = pc.unique(column)
+        for name in names.filter(pc.not_equal(pc.utf8_trim_whitespace(_tsv_cells(names)), names))[
+            :1
+        ].to_pylist():
+            return str(name)
+    return None
+
+
+def write_facts(path: FilePath, table: pa.Table) -> None:
+    """Write facts that will read back unchanged, or refuse."""
+    check_output(path)
+    if not holds_records(path) and (name := first_changed_name(table)) is not None:
+        raise InputError(
+            f"{path} cannot keep the name {name!r} exactly; name a file that ends in .jsonl or .parquet"
+        )
+    write_tables(
+        path,
+        table.schema,
+        (table.slice(start, _FACTS_AT_ONCE) for start in range(0, len(table), _FACTS_AT_ONCE)),
+    )
+
+
+def write_tables(
+    path: FilePath, schema: pa.Schema, tables: Iterable[pa.Table], scratch: Path | None = None
+) -> None:
     """The file appears only when the last table is in it."""
     check_output(path)
     suffix = Path(path).suffix.lower()
-    with replacing(path) as partial:
+    with replacing(path, scratch) as partial:
         if suffix == ".parquet":
             import pyarrow.parquet as pq
 
@@ -82,8 +125,8 @@ def write_tables(path: FilePath, schema: pa.Schema, tables: Iterable[pa.Table]) 
                 for table in tables:
                     writer.write_table(table)
             return
-        with partial.open("w", encoding="utf-8", newline="\n") as file:
+        with partial.open("wb") as file:
             if separator := _SEPARATORS[suffix]:
-                file.write(separator.join(schema.names) + "\n")
-            for table in tables:
-                file.write("\n".join([*_lines(table, suffix), ""]))
+                file.write(f"{separator.join(schema.names)}\n".encode())
+            for table in filter(len, tables):
+                file.writelines([_lines(table, suffix), b"\n"])

@@ -1,22 +1,19 @@
 """A set of facts, numbered so that nothing depends on the order of the rows that it came from."""
 
-import logging
-import re
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailrank.engine.arrays import Ints
-from tailrank.engine.errors import InputError
-from tailrank.engine.files.columns import FACT_COLUMNS, read_columns
-from tailrank.engine.files.rows import FilePath
+from tailrank.engine.files.columns import Source
+from tailrank.engine.files.contents import read_fact_table
+from tailrank.engine.files.header import FACTS, Reading
 from tailrank.engine.graph.adjacency import distinct_triples
 from tailrank.engine.graph.names import Names
-from tailrank.engine.hashing import hash_texts
-
-log = logging.getLogger(__name__)
+from tailrank.engine.hashing import hash_triples, keys_of
 
 
 @dataclass(frozen=True)
@@ -25,17 +22,17 @@ class Facts:
     keys: Ints  # (entities,) stable hash of each name
     relations: Names  # sorted
     triples: Ints  # (facts, 3) head, relation, tail; distinct and sorted
-    duplicates: int  # rows that repeated an earlier one
+    duplicates: int = 0  # rows that repeated an earlier one
+    literals: int = 0  # RDF statements that were left out, since their object is a value
 
     @classmethod
-    def from_table(cls, table: pa.Table) -> "Facts":
+    def from_table(cls, table: pa.Table, literals: int = 0) -> "Facts":
         """Number the text columns head, relation and tail."""
-        ends = pa.chunked_array(table["head"].chunks + table["tail"].chunks).cast(pa.large_string())
-        ends = pc.dictionary_encode(ends).combine_chunks()
-        _, offsets, utf8 = ends.dictionary.buffers()
-        keys = hash_texts(
-            np.frombuffer(offsets, np.int64, len(ends.dictionary) + 1), np.frombuffer(utf8, np.uint8)
+        ends = pa.chunked_array(table["head"].chunks + table["tail"].chunks, pa.string()).cast(
+            pa.large_string()
         )
+        ends = pc.dictionary_encode(ends).combine_chunks()
+        keys = keys_of(ends.dictionary)
         order = np.argsort(keys, kind="stable")
         heads, tails = np.argsort(order)[ends.indices.to_numpy()].reshape(2, -1)
         relations = pc.unique(table["relation"]).sort()
@@ -47,6 +44,31 @@ class Facts:
             relations=Names("relation", relations.to_pylist()),
             triples=triples,
             duplicates=len(table) - len(triples),
+            literals=literals,
+        )
+
+    @classmethod
+    def from_numbers(cls, triples: Ints, entities: list[str], keys: Ints, relations: list[str]) -> "Facts":
+        """Facts under any numbering, as if they had been read afresh."""
+        used = np.flatnonzero(np.bincount(triples[:, ::2].ravel()))
+        used = used[np.argsort(keys[used], kind="stable")]
+        used_relations = sorted(
+            np.flatnonzero(np.bincount(triples[:, 1])).tolist(), key=relations.__getitem__
+        )
+        places, relation_places = np.zeros(len(keys), np.int64), np.zeros(len(relations), np.int64)
+        places[used], relation_places[used_relations] = np.arange(len(used)), np.arange(len(used_relations))
+        return cls(
+            Names("entity", [entities[number] for number in used.tolist()]),
+            keys[used],
+            Names("relation", [relations[number] for number in used_relations]),
+            distinct_triples(places[triples[:, 0]], relation_places[triples[:, 1]], places[triples[:, 2]]),
+        )
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for the same set of facts, however its file is written."""
+        return (
+            f"{hash_triples(self.triples, self.keys, keys_of(self.relations.texts)):016x}-{len(self.triples)}"
         )
 
     def renumbered(self, entities: Names, relations: Names) -> Ints:
@@ -57,49 +79,46 @@ class Facts:
             triples[:, ::2] = entities.find(self.entities.texts)[triples[:, ::2]]
         return triples
 
+    def flipped(self, others: "Facts") -> "Facts":
+        """The facts that are in one of the two sets, but not in both."""
+        entities, relations = (
+            Names(ours.kind, ours.texts + [text for text in theirs.texts if text not in ours.numbers])
+            for ours, theirs in ((self.entities, others.entities), (self.relations, others.relations))
+        )
+        shape = len(entities), len(relations), len(entities)
+        before, changes = (
+            np.ravel_multi_index(tuple(each.T), shape)
+            for each in (self.triples, others.renumbered(entities, relations))
+        )
+        triples = np.column_stack(np.unravel_index(np.setxor1d(before, changes, assume_unique=True), shape))
+        keys = np.append(self.keys, keys_of(entities.texts[len(self.keys) :]))
+        return Facts.from_numbers(triples, entities.texts, keys, relations.texts)
 
-def read_facts(*paths: FilePath) -> Facts:
-    """Read files of head, relation, tail as one set. A malformed row is an error with its file and line."""
-    facts = Facts.from_table(pa.concat_tables([_read_table(path) for path in paths]))
+    def table(self, triples: Ints | None = None) -> pa.Table:
+        """These facts, or some of them, as text."""
+        return named_table(
+            self.triples if triples is None else triples, self.entities.texts, self.relations.texts
+        )
+
+
+def named_table(triples: Ints, entities: list[str], relations: list[str]) -> pa.Table:
+    ends, middles = pa.array(entities, pa.string()), pa.array(relations, pa.string())
+    return pa.table(
+        [names.take(column) for names, column in zip((ends, middles, ends), triples.T, strict=True)],
+        FACTS.columns,
+    )
+
+
+def read_facts(*sources: Source | Facts, reading: Reading = Reading()) -> Facts:  # noqa: B008
+    """Read files or tables of head, relation, tail as one set.
+
+    A malformed row is an error that says where.
+    """
+    if len(sources) == 1 and isinstance(sources[0], Facts):
+        return sources[0]
+    facts = Facts.from_table(
+        *read_fact_table([each.table() if isinstance(each, Facts) else each for each in sources], reading)
+    )
     # Arrow would keep the text's memory for reuse, and a server reads only once.
     pa.default_memory_pool().release_unused()
     return facts
-
-
-def _read_table(path: FilePath) -> pa.Table:
-    tables = []
-    headed = True
-    for block in read_columns(path):
-        problems = dict(block.problems)
-        for name in FACT_COLUMNS:
-            empty = pc.index(block.cells[name], "").as_py()
-            if empty >= 0:
-                problems.setdefault(empty, f"the {name} is missing; a fact is a head, a relation and a tail")
-        if problems:
-            row = min(problems)
-            raise InputError(f"{path}, {block.place(row)}: {problems[row]}")
-        tables.append(block.cells.select(FACT_COLUMNS))
-        headed = block.headed
-    if not sum(map(len, tables)):
-        raise InputError(f"{path} holds no facts")
-    table = pa.concat_tables(tables)
-    if not headed and _first_row_stands_alone(table):
-        log.warning(
-            "%s: the first row %s was read as a fact, but shares no name with the others. "
-            "If it is a header, name its columns head, relation and tail.",
-            path,
-            tuple(column[0].as_py() for column in table.columns),
-        )
-    return table
-
-
-def _first_row_stands_alone(table: pa.Table) -> bool:
-    rest = table.slice(1)
-    wordlike = all(re.fullmatch(r"[\w :]+", column[0].as_py()) for column in table.columns)
-    return (
-        wordlike
-        and len(rest) > 1
-        and not any(
-            pc.index(column, first[0]).as_py() >= 0 for first in table.columns for column in rest.columns
-        )
-    )

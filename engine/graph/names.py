@@ -1,7 +1,9 @@
 """Names and their numbers."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 
@@ -12,34 +14,62 @@ _LONGEST_SHOWN = 200
 
 
 class Names:
-    """The names of entities or of relations, numbered by position. They are opaque and case-sensitive."""
+    """The names of entities or of relations, numbered by position. They are opaque and case-sensitive.
 
-    def __init__(self, kind: str, texts: list[str]) -> None:
+    With `labels`, a name is shown as its label, or as `label (name)` if that label is not its alone. Either
+    form finds it.
+    """
+
+    def __init__(self, kind: str, texts: list[str], labels: Mapping[str, str] | None = None) -> None:
         self.kind = kind
-        self.texts = texts
+        self.texts = self.shown = texts
+        self._labels = labels or {}
+        self.ambiguous: dict[str, list[int]] = {}
+        if labels:
+            uses = Counter(labels.get(text) for text in texts)
+            self.shown = []
+            for number, text in enumerate(texts):
+                self._show(number, text, uses[labels.get(text)] > 1)
 
     def __len__(self) -> int:
         return len(self.texts)
 
     @cached_property
     def numbers(self) -> dict[str, int]:
-        return {text: number for number, text in enumerate(self.texts)}
+        return dict(zip(self.texts, range(len(self.texts)), strict=True))
 
     def find(self, texts: Iterable[str]) -> Ints:
         """The number of each name, or -1."""
-        numbers = self.numbers
-        return np.array([numbers.get(text, -1) for text in texts], np.int64)
+        return np.fromiter(map(self.numbers.get, texts, repeat(-1)), np.int64)
 
-    def unknown(self, text: str, suggest: bool = True) -> UnknownNameError:
+    def append(self, text: str) -> None:
+        self.numbers[text] = len(self.texts)
+        self.texts.append(text)
+        if self._labels:
+            self._show(len(self.texts) - 1, text, self._labels.get(text) in self.ambiguous)
+
+    def _show(self, number: int, text: str, shared: bool) -> None:
+        shown = label = self._labels.get(text, text)
+        if label != text and (shared or label in self.numbers):
+            self.ambiguous.setdefault(label, []).append(number)
+            shown = f"{label} ({text})"
+        self.numbers.setdefault(shown, number)
+        self.shown.append(shown)
+
+    def unknown(
+        self, text: str, suggest: bool = True, exists: Callable[[int], bool] = lambda _: True
+    ) -> UnknownNameError:
         """The error for a name that is not here. Suggesting near matches scans every name."""
         from rapidfuzz import fuzz, process
 
+        near = self.ambiguous.get(text, [])[:5]
         text = text[:_LONGEST_SHOWN]
-        message = f"unknown {self.kind} {text!r}"
-        if suggest:
-            near = process.extract(
-                text, self.texts, scorer=fuzz.ratio, processor=str.casefold, limit=3, score_cutoff=60
-            ) or process.extract(text, self.texts, scorer=fuzz.partial_ratio, limit=3, score_cutoff=90)
-            if near:
-                message += f"; did you mean {' or '.join(repr(match[0][:_LONGEST_SHOWN]) for match in near)}?"
+        message = f"{'ambiguous' if near else 'unknown'} {self.kind} {text!r}"
+        if suggest and not near:
+            matches = process.extract(
+                text, self.shown, scorer=fuzz.ratio, processor=str.casefold, limit=3, score_cutoff=60
+            ) or process.extract(text, self.shown, scorer=fuzz.partial_ratio, limit=3, score_cutoff=90)
+            near = [match[2] for match in matches]
+        if choices := [repr(self.shown[number][:_LONGEST_SHOWN]) for number in near if exists(number)]:
+            message += f"; did you mean {' or '.join(choices)}?"
         return UnknownNameError(message)

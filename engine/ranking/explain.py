@@ -1,67 +1,211 @@
 """Why an answer scored as it did: the fusion layer's attention, told as chains of real facts."""
 
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, cast, overload
+
 import numpy as np
 
-from tailrank.engine.arrays import Ints
-from tailrank.engine.extract.extractor import listed_queries
-from tailrank.engine.extract.walks import Walks, expand, make_walks
-from tailrank.engine.graph.served import ServedGraph
+from tailrank.engine.arrays import Floats, Ints, Real, SmallInts, inline_kernel, kernel, offsets_of
+from tailrank.engine.extract.evidence import listed_queries
+from tailrank.engine.extract.tokens import Source, first_role_and_length, reverse_path
+from tailrank.engine.extract.walks import place_among
+from tailrank.engine.extract.workspace import Room, Workspace
+from tailrank.engine.graph.adjacency import SIZE, Adjacency, runs_of
+from tailrank.engine.held import Held
+from tailrank.engine.ranking.scorer import Scorer
+from tailrank.engine.ranking.top import Answers
 from tailrank.engine.results import Context, Explanation, Path, Role, Step
-from tailrank.engine.runtime.network import OnnxNetwork
 
 PATHS_SHOWN = 3
 ROLES_SHOWN = 5
+# An answer's parts are its paths, then the origin's context and its own.
+_PARTS = PATHS_SHOWN + 2
 
 
-def explain_answers(
-    graph: ServedGraph, network: OnnxNetwork, origin: int, role: int, answers: Ints
-) -> list[Explanation]:
-    extractor = network.extractor
-    evidence = extractor.evidence(listed_queries(np.array([origin]), np.array([role]), [answers]))
-    attention = network.attention(evidence)
-    # The expansion is repeatable, so these are the states that the evidence came from.
-    walks = make_walks(extractor.search)
-    expand(extractor.graph, extractor.search, origin, role, walks)
+class Reasons(NamedTuple):
+    """The explanations of some answers, by number."""
 
-    names, first_pair = graph.entities.texts, evidence.first_pair.tolist()
-    origin_roles = _roles_of(graph, origin)
-    explanations = []
-    for place, answer in enumerate(answers.tolist()):
-        weights = attention.pairs[first_pair[place] : first_pair[place + 1]]
-        heaviest = np.argsort(-weights, kind="stable")[: PATHS_SHOWN if answer != origin else 0].tolist()
-        states = evidence.pair_states[first_pair[place] :]
-        paths = (
-            Path(weights.item(pair), names[origin], _steps(graph, walks, states.item(pair)))
-            for pair in heaviest
+    ends: SmallInts  # (answers, 2) the origin and the answer
+    weights: Floats  # (answers, parts)
+    lengths: SmallInts  # (answers, parts) each part's items; 0 for a path that is not there
+    items: SmallInts  # (items, 2) a role, and the entity that a step reaches or the facts that a context has
+
+
+@inline_kernel
+def _keep_largest(values: Floats, places: Ints, count: int, value: Real, place: int) -> int:
+    """Insert into a short list, largest first. Returns its new length."""
+    at = count
+    while at > 0 and values[at - 1] < value:
+        if at < len(values):
+            values[at], places[at] = values[at - 1], places[at - 1]
+        at -= 1
+    if at < len(values):
+        values[at], places[at] = value, place
+    return min(count + 1, len(values))
+
+
+@inline_kernel
+def _list_roles(graph: Adjacency, entity: int, sizes: Floats, runs: Ints, items: SmallInts, used: int) -> int:
+    count, (first, last) = 0, runs_of(graph, entity)
+    for run in range(first, last):
+        count = _keep_largest(sizes, runs, count, np.float32(graph.run_spans[run, SIZE]), run)
+    for place in range(count):
+        items[used + place, 0], items[used + place, 1] = (
+            graph.run_roles[runs[place]],
+            graph.run_spans[runs[place], SIZE],
         )
+    return count
+
+
+@kernel
+def _trace(
+    source: Held[Source],
+    room: Held[Room],
+    answers: Answers,
+    ends: SmallInts,
+    weights: Floats,
+    lengths: SmallInts,
+    items: SmallInts,
+) -> tuple[int, int]:
+    """Returns the number of items, and of answers that were no candidates and so have no weights yet."""
+    (graph, search, _), (_, groups, found, why) = source.value, room.value
+    values, chosen = np.empty(ROLES_SHOWN, np.float32), np.empty(ROLES_SHOWN, np.int64)
+    used = unweighed = 0
+    for row in range(len(answers)):
+        query, entity = answers[row]["query"], answers[row]["entity"]
+        first, last, origin = (
+            found.first_candidate[query],
+            found.first_candidate[query + 1],
+            found.origins[query],
+        )
+        for candidate in range(first, last if row == 0 or answers[row - 1]["query"] != query else first):
+            groups.places[found.entities[candidate]] = candidate
+        at, count = place_among(groups.places, found.entities, first, last, entity), 0
+        if at >= 0 and entity != origin:
+            for pair in range(found.first_pair[at], found.first_pair[at + 1]):
+                count = _keep_largest(values[:PATHS_SHOWN], chosen, count, why.pair_shares[pair], pair)
+        for part in range(PATHS_SHOWN):
+            weights[row, part] = lengths[row, part] = 0
+        for part in range(count):
+            code, state, following = (
+                found.path_codes[found.pair_paths[chosen[part]]],
+                found.pair_states[chosen[part]],
+                -1,
+            )
+            code = code if found.roles[query] == found.asked_roles[query] else reverse_path(search, code)
+            length = first_role_and_length(search, code)[1]
+            for item in range(used + length - 1, used - 1, -1):
+                here, parent = why.trails[query, state, 0], why.trails[query, state, 1]
+                items[item, 0], items[item, 1], code = (
+                    code % (search.roles + 1) - 1,
+                    here,
+                    code // (search.roles + 1),
+                )
+                # Of two ways here, take the one that the next step does not simply undo.
+                state = why.trails[query, state, 2] if why.trails[query, parent, 0] == following else parent
+                following = here
+            weights[row, part], lengths[row, part], used = values[part], length, used + length
+        for side, each in enumerate((origin, entity)):
+            ends[row, side], weights[row, PATHS_SHOWN + side] = (
+                each,
+                why.context_shares[at, side] if at >= 0 else -1,
+            )
+            lengths[row, PATHS_SHOWN + side] = _list_roles(graph, each, values, chosen, items, used)
+            used += lengths[row, PATHS_SHOWN + side]
+        unweighed += at < 0
+    return used, unweighed
+
+
+def find_reasons(scorer: Scorer, space: Workspace, answers: Answers) -> Reasons:
+    """For the best answers of a chunk that was scored to be explained."""
+    count, longest = len(answers), PATHS_SHOWN * scorer.extractor.search.hops + 2 * ROLES_SHOWN
+    ends, weights = np.empty((count, 2), np.int32), np.empty((count, _PARTS), np.float32)
+    lengths, items = np.empty((count, _PARTS), np.int32), np.empty((count * longest, 2), np.int32)
+    used, unweighed = _trace(scorer.extractor.source, space.room, answers, ends, weights, lengths, items)
+    if unweighed:
+        # These came from the shortlist, so fusion has not seen them.
+        rows, found = np.flatnonzero(weights[:, -1] < 0), space.room.value.evidence
+        asked, sizes = np.unique(answers["query"][rows], return_counts=True)
+        lists = np.split(answers["entity"][rows], np.cumsum(sizes[:-1]))
+        again, _ = scorer.score(
+            listed_queries(found.origins[asked], found.asked_roles[asked], lists), explain=True
+        )
+        weights[rows, PATHS_SHOWN:] = again.room.value.why.context_shares[:unweighed]
+        scorer.release(again)
+    return Reasons(ends, weights, lengths, items[:used])
+
+
+def join_reasons(parts: Iterable[Reasons]) -> Reasons:
+    return Reasons(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+# These skip the Python frame that calling the class would make.
+_step, _role, _path, _context, _explanation = (
+    cast(Any, partial(tuple.__new__, kind)) for kind in (Step, Role, Path, Context, Explanation)
+)
+
+
+def explanations_of(reasons: Reasons, entities: Sequence[str], relations: Sequence[str]) -> list[Explanation]:
+    items, explanations, at = reasons.items.tolist(), [], 0
+    origin_roles: dict[int, tuple[Role, ...]] = {}
+
+    def roles(first: int, count: int) -> tuple[Role, ...]:
+        return tuple(
+            [
+                _role((relations[role >> 1], role & 1 == 1, facts))
+                for role, facts in items[first : first + count]
+            ]
+        )
+
+    for (origin, answer), weights, lengths in zip(
+        reasons.ends.tolist(), reasons.weights.tolist(), reasons.lengths.tolist(), strict=True
+    ):
+        start, paths = entities[origin], []
+        for part in range(PATHS_SHOWN):
+            if length := lengths[part]:
+                steps = [
+                    _step((relations[role >> 1], role & 1 == 1, entities[end]))
+                    for role, end in items[at : at + length]
+                ]
+                paths.append(_path((weights[part], start, tuple(steps))))
+                at += length
+        if origin not in origin_roles:
+            origin_roles[origin] = roles(at, lengths[-2])
+        at += lengths[-2]
         contexts = (
-            Context(attention.origins.item(place), names[origin], origin_roles),
-            Context(attention.candidates.item(place), names[answer], _roles_of(graph, answer)),
+            _context((weights[-2], start, origin_roles[origin])),
+            _context((weights[-1], entities[answer], roles(at, lengths[-1]))),
         )
-        explanations.append(Explanation(tuple(paths), contexts))
+        at += lengths[-1]
+        explanations.append(_explanation((tuple(paths), contexts)))
     return explanations
 
 
-def _steps(graph: ServedGraph, walks: Walks, state: int) -> tuple[Step, ...]:
-    """One of the walks that a state stands for."""
-    base = 2 * len(graph.relations) + 1
-    code, following, steps = walks.codes.item(walks.paths.item(state)), -1, []
-    while code:
-        code, digit = divmod(code, base)
-        relation, backward = divmod(digit - 1, 2)
-        entity = walks.ends.item(state)
-        steps.append(Step(graph.relations.texts[relation], bool(backward), graph.entities.texts[entity]))
-        # Of two ways here, take the one that the next step does not simply undo.
-        parent, other = walks.parents[state].tolist()
-        state, following = other if walks.ends.item(parent) == following else parent, entity
-    return tuple(reversed(steps))
+class Explanations(Sequence[Explanation]):
+    """The explanations of a batch, which become objects only when they are read."""
 
+    def __init__(self, reasons: Reasons, entities: Sequence[str], relations: Sequence[str]) -> None:
+        self._reasons = reasons
+        self._names = entities, relations
+        self._first_item = offsets_of(reasons.lengths.sum(axis=1))
 
-def _roles_of(graph: ServedGraph, entity: int) -> tuple[Role, ...]:
-    first, last = graph.adjacency.first_run[entity : entity + 2].tolist()
-    edges = graph.adjacency.first_edge[first : last + 1].tolist()
-    roles = [
-        Role(graph.relations.texts[role >> 1], bool(role & 1), edges[run + 1] - edges[run])
-        for run, role in enumerate(graph.adjacency.run_roles[first:last].tolist())
-    ]
-    return tuple(sorted(roles, key=lambda role: -role.facts)[:ROLES_SHOWN])
+    def __len__(self) -> int:
+        return len(self._reasons.ends)
+
+    def __iter__(self) -> Any:
+        return iter(self[:])
+
+    @overload
+    def __getitem__(self, answer: int) -> Explanation: ...
+    @overload
+    def __getitem__(self, answer: slice) -> list[Explanation]: ...
+    def __getitem__(self, answer: int | slice) -> Explanation | list[Explanation]:
+        chosen = range(len(self))[answer]
+        if not isinstance(chosen, range):
+            return self[chosen : chosen + 1][0]
+        if chosen.step != 1:
+            return [self[one] for one in chosen]
+        ends, weights, lengths, items = self._reasons
+        items = items[self._first_item[chosen.start] : self._first_item[chosen.stop]]
+        return explanations_of(Reasons(ends[answer], weights[answer], lengths[answer], items), *self._names)

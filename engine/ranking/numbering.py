@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.api import Fact, Query
+from tailrank.engine.api import Batch, Fact, Options
 from tailrank.engine.arrays import Ints
 from tailrank.engine.errors import UnknownNameError
-from tailrank.engine.graph.names import Names
 from tailrank.engine.graph.served import ServedGraph
+from tailrank.engine.ranking.answerer import Lists
 
 # Near matches cost a scan of every name, so a batch full of unknown names gets them only for the first few.
 _SUGGESTED_ERRORS = 10
@@ -20,52 +20,57 @@ class Numbered(NamedTuple):
     places: Ints  # (answerable,) in the request
     origins: Ints
     roles: Ints
-    lists: list[Ints | None]  # each one's distinct candidates, or None for every entity
+    lists: Lists
     errors: dict[int, str]
 
 
-def number_name(names: Names, text: str, suggest: bool = True) -> int:
-    number = names.numbers.get(text)
-    if number is None:
-        raise names.unknown(text, suggest)
-    return number
+def _number_list(graph: ServedGraph, names: list[str], kind: str | None, suggest: bool = True) -> Ints:
+    numbers = graph.find(names)
+    if numbers.min() < 0:
+        raise graph.unknown(names[numbers.argmin()], suggest)
+    # A set, since a name and its label are one entity.
+    numbers = np.fromiter(set(numbers.tolist()), np.int64)
+    return numbers if kind is None else numbers[np.isin(numbers, graph.of_type(kind))]
 
 
-def number_candidates(graph: ServedGraph, names: list[str] | None, suggest: bool = True) -> Ints | None:
-    if names is None:
-        return None
-    return np.array([number_name(graph.entities, name, suggest) for name in dict.fromkeys(names)], np.int64)
+def number_candidates(graph: ServedGraph, options: Options) -> Ints | None:
+    """The distinct entities that may answer, or None for all."""
+    if options.candidates is not None:
+        return _number_list(graph, options.candidates, options.candidate_type)
+    return None if options.candidate_type is None else graph.of_type(options.candidate_type)
 
 
-def number_query(graph: ServedGraph, query: Query, suggest: bool = True) -> tuple[int, int]:
-    """Its origin and its role."""
-    origin = number_name(graph.entities, query.entity, suggest)
-    return origin, 2 * number_name(graph.relations, query.relation, suggest) + query.for_heads
-
-
-def number_queries(
-    graph: ServedGraph, queries: list[Query], shared: Ints | None, keep_going: bool
-) -> Numbered:
-    rows, lists = [], []
+def number_batch(graph: ServedGraph, batch: Batch, options: Options, keep_going: bool) -> Numbered:
+    shared = number_candidates(graph, options)
+    origins, relations = graph.find(batch.entities), graph.relations.find(batch.relations)
+    usable = (origins >= 0) & (relations >= 0)
+    own: dict[int, Ints] = {}
     errors: dict[int, str] = {}
-    for place, query in enumerate(queries):
+    for place in sorted({*np.flatnonzero(~usable).tolist(), *batch.candidates}):
         suggest = len(errors) < _SUGGESTED_ERRORS
         try:
-            origin, role = number_query(graph, query, suggest)
-            lists.append(number_candidates(graph, query.candidates, suggest) if query.candidates else shared)
-            rows.append((place, origin, role))
+            if origins[place] < 0:
+                raise graph.unknown(batch.entities[place], suggest)
+            if relations[place] < 0:
+                raise graph.relations.unknown(batch.relations[place], suggest)
+            own[place] = _number_list(graph, batch.candidates[place], options.candidate_type, suggest)
         except UnknownNameError as error:
             if not keep_going:
                 raise UnknownNameError(f"queries[{place}]: {error}") from None
-            errors[place] = str(error)
-    places, origins, roles = np.array(rows, np.int64).reshape(-1, 3).T.copy()
-    return Numbered(places, origins, roles, lists, errors)
+            errors[place], usable[place] = str(error), False
+    places = np.flatnonzero(usable)
+    lists = [own.get(place, shared) for place in places.tolist()] if own or shared is not None else None
+    roles = 2 * relations + np.array(batch.for_heads, np.bool_)
+    return Numbered(places, origins[places], roles[places], lists, errors)
 
 
 def number_facts(graph: ServedGraph, facts: list[Fact]) -> Ints:
     """(facts, 3) head, relation, tail."""
-    kinds = (graph.entities, graph.relations, graph.entities)
-    triples = np.column_stack([names.find(fact[part] for fact in facts) for part, names in enumerate(kinds)])
+    finders = graph.find, graph.relations.find, graph.find
+    triples = np.column_stack([find([fact[part] for fact in facts]) for part, find in enumerate(finders)])
     for place, part in np.argwhere(triples < 0)[:1]:
-        raise UnknownNameError(f"facts[{place}]: {kinds[part].unknown(facts[place][part])}")
+        name = facts[place][part]
+        raise UnknownNameError(
+            f"facts[{place}]: {graph.relations.unknown(name) if part == 1 else graph.unknown(name)}"
+        )
     return triples

@@ -1,176 +1,143 @@
-"""The exact top k, from the candidates that a path reached and a pre-sorted list of all the others."""
-
-from typing import NamedTuple
+"""The exact top k, from the candidates that a path reached and a shortlist of all the others."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tailrank.engine.arrays import Bools, Floats, Ints, SmallInts, inline_kernel, kernel, loop_kernel
-from tailrank.engine.extract.evidence import Evidence, Queries
+from tailrank.engine.arrays import Floats, Ints, inline_kernel, kernel, loop_kernel
+from tailrank.engine.extract.tokens import Source
+from tailrank.engine.extract.walks import place_among
+from tailrank.engine.extract.workspace import Room
 from tailrank.engine.graph.adjacency import Adjacency, edges_in_role, leads_to
-from tailrank.engine.hashing import clear_slots, intern, slot_of, slots_for
-from tailrank.engine.ranking.scorer import Scorer
+from tailrank.engine.held import Held
+from tailrank.engine.ranking.probability import RIVALS, Calibration, probability_of
+from tailrank.engine.ranking.shortlist import Shortlist
+from tailrank.engine.ranking.standings import (
+    ENTITY_BITS,
+    NOBODY,
+    replace_worst,
+    score_of,
+    sort_heap,
+    standing_of,
+)
 
-_ENTITY_BITS = 0xFFFFFFFF
-_NOBODY = np.iinfo(np.int64).max  # stands behind every entity
-
-
-class Top(NamedTuple):
-    counts: Ints  # (queries,) answers of each query
-    entities: Ints  # (answers,) best first within a query
-    scores: Floats
-    supported: Bools
-    known: Bools
-    cut: Bools  # (queries,)
-
-
-class Shortlist(NamedTuple):
-    """For some roles, the entities with the best priors."""
-
-    rows: Ints  # (roles,) each role's row of `standings`
-    standings: Ints  # (rows, depth) sorted
-
-
-@inline_kernel
-def _standing(score: float, entity: int) -> int:
-    """A score and an entity as one number that sorts best first, and equal scores in the order of keys."""
-    bits = np.int64(np.float32(-score).view(np.int32))
-    return ((bits ^ 0x7FFFFFFF if bits < 0 else bits) << 32) | entity  # type: ignore[return-value]
-
-
-@inline_kernel
-def _score_of(standing: int) -> np.float32:
-    bits = standing >> 32
-    return -np.int32(bits ^ 0x7FFFFFFF if bits < 0 else bits).view(np.float32)
-
-
-@inline_kernel
-def _replace_worst(heap: Ints, size: int, standing: int) -> None:
-    """Put `standing` in place of the root of a heap that has its worst on top."""
-    place = 0
-    while 2 * place + 1 < size:
-        child = 2 * place + 1
-        child += child + 1 < size and heap[child + 1] > heap[child]
-        if heap[child] <= standing:
-            break
-        heap[place], place = heap[child], child
-    heap[place] = standing
+# `log_share` and `peers` are what the probability came from, beside the score.
+ANSWER = np.dtype(
+    {
+        "names": ["entity", "score", "probability", "supported", "known", "query", "log_share", "peers"],
+        "formats": ["i8", "f4", "f4", "?", "?", "i4", "f4", "i8"],
+    },
+    align=True,
+)
+Answers = NDArray[np.void]
+ANYONE = -1
+UNSURE = -1
 
 
 @loop_kernel
-def _offer(heaps: Ints, entities: Ints, scores: Floats) -> None:
-    for row in range(len(heaps)):
-        heap = heaps[row]
-        for column in range(len(entities)):
-            standing = _standing(scores[row, column], entities[column])
-            if standing < heap[0]:
-                _replace_worst(heap, len(heap), standing)
-
-
-def make_shortlist(scorer: Scorer, roles: Ints, depth: int) -> Shortlist:
-    """Scan every entity's prior for these distinct roles."""
-    depth = min(depth, scorer.extractor.entity_count) if scorer.has_prior else 0
-    standings = np.full((len(roles), depth), _NOBODY)
-    for entities, scores in scorer.priors(roles) if depth else ():
-        _offer(standings, entities, scores)
-    standings.sort(axis=1)
-    rows = np.zeros(scorer.extractor.search.roles, np.int64)
-    rows[roles] = np.arange(len(roles))
-    return Shortlist(rows, standings)
-
-
-class _Scored(NamedTuple):
-    """One query's candidates, as a hash table."""
-
-    slots: SmallInts
-    mask: int
-    entities: Ints
-
-
-@inline_kernel
-def _place_of(scored: _Scored, entity: int) -> int:
-    place: int = scored.slots[slot_of(scored.slots, scored.mask, scored.entities, entity)]
-    return place
-
-
-@loop_kernel
-def _offer_unreached(
-    graph: Adjacency, origin: int, role: int, scored: _Scored, standings: Ints, heap: Ints
-) -> bool:
-    """Offer a shortlist's entities, but for those already `scored`. Returns whether it was deep enough."""
-    start, end = edges_in_role(graph, origin, role)
-    for standing in standings:
-        if standing >= heap[0]:
-            return True
-        entity = standing & _ENTITY_BITS
-        if _place_of(scored, entity) < 0 and not leads_to(graph, start, end, entity):
-            _replace_worst(heap, len(heap), standing)
-    return len(standings) == len(graph.keys)
-
-
-@loop_kernel
-def _select(
+def _best(
     graph: Adjacency,
-    queries: Queries,
-    evidence: Evidence,
+    room: Room,
+    query: int,
     scores: Floats,
     shortlist: Shortlist,
-    include_known: bool,
-    room: Ints,
-    slots: SmallInts,
-    top: Top,
+    choices: int | np.int64,
+    with_known: bool | np.bool_,
+    heap: Ints,
 ) -> bool:
-    total, sure = 0, True
-    for query in range(len(queries.origins)):
-        origin, role = queries.origins[query], queries.roles[query]
-        first, last = evidence.first_candidate[query], evidence.first_candidate[query + 1]
-        scored = _Scored(slots, clear_slots(slots, last - first), evidence.entities[first:last])
-        heap = room[: len(room) if queries.open[query] else last - first]
-        for place in range(len(heap)):
-            heap[place] = _NOBODY
-        for candidate in range(first, last):
-            intern(slots, scored.mask, scored.entities, candidate - first, evidence.entities[candidate])
-            standing = _standing(scores[candidate], evidence.entities[candidate])
-            if standing < heap[0] and (include_known or not evidence.known[candidate]):
-                _replace_worst(heap, len(heap), standing)
-        if queries.open[query] and shortlist.standings.shape[1]:
-            sure &= _offer_unreached(
-                graph, origin, role, scored, shortlist.standings[shortlist.rows[role]], heap
-            )
-
-        for place in range(len(heap) - 1, 0, -1):
-            worst = heap[0]
-            _replace_worst(heap, place, heap[place])
-            heap[place] = worst
-        for standing in heap:
-            if standing != _NOBODY:
-                entity = top.entities[total] = standing & _ENTITY_BITS
-                top.scores[total] = _score_of(standing)
-                at = first + _place_of(scored, entity)
-                has_pairs = at >= first and evidence.first_pair[at + 1] > evidence.first_pair[at]
-                top.supported[total] = has_pairs and entity != origin
-                top.known[total] = at >= first and evidence.known[at]
-                top.counts[query] += 1
-                total += 1
+    """Sort a query's best into `heap`. Returns whether the shortlist was deep enough to be sure of them."""
+    found = room.evidence
+    first, last, role = (
+        found.first_candidate[query],
+        found.first_candidate[query + 1],
+        found.asked_roles[query],
+    )
+    for place in range(len(heap)):
+        heap[place] = NOBODY
+    for candidate in range(first, last if choices == ANYONE else first + choices):
+        standing = standing_of(scores[candidate], found.entities[candidate])
+        if standing < heap[0] and (with_known or not found.known[candidate]):
+            replace_worst(heap, len(heap), standing)
+    sure = True
+    if choices == ANYONE:
+        start, size = edges_in_role(graph, found.origins[query], role)
+        for standing in shortlist.standings[shortlist.rows[role]]:
+            if standing >= heap[0]:
+                break
+            entity = standing & ENTITY_BITS
+            scored = place_among(room.groups.places, found.entities, first, last, entity) >= 0
+            if not scored and not leads_to(graph, start, size, entity):
+                replace_worst(heap, len(heap), standing)
+        sure = heap[0] <= shortlist.bounds[shortlist.rows[role]]
+    sort_heap(heap)
     return sure
+
+
+@inline_kernel
+def _log_sum(standings: Ints) -> float:
+    if standings[0] == NOBODY:
+        return -np.inf
+    best, total = score_of(standings[0]), 0.0
+    for standing in standings:
+        total += np.exp(score_of(standing) - best) if standing != NOBODY else 0.0
+    log_sum: float = best + np.log(total)
+    return log_sum
 
 
 @kernel
 def select_top(
-    graph: Adjacency,
-    queries: Queries,
-    evidence: Evidence,
+    source: Held[Source],
+    room: Held[Room],
+    shortlist: Held[Shortlist],
+    calibration: Held[Calibration],
     scores: Floats,
-    shortlist: Shortlist,
+    choices: Ints,
     top_k: int,
     include_known: bool,
-) -> tuple[Top, bool]:
-    """The best answers of each query, and whether the shortlist was deep enough to be sure of them."""
-    count, top_k = len(queries.origins), min(top_k, len(graph.keys))
-    most = min(top_k * count, len(scores) + top_k * queries.open.sum())
-    counts, entities, best = np.zeros(count, np.int64), np.empty(most, np.int64), np.empty(most, np.float32)
-    supported, known = np.empty(most, np.bool_), np.empty(most, np.bool_)
-    top = Top(counts, entities, best, supported, known, evidence.cut)
-    heap, slots = np.empty(top_k, np.int64), np.empty(slots_for(len(scores)), np.int32)
-    sure = _select(graph, queries, evidence, scores, shortlist, include_known, heap, slots, top)
-    total = counts.sum()
-    return Top(counts, entities[:total], best[:total], supported[:total], known[:total], evidence.cut), sure
+    out: Answers,
+) -> int:
+    """Write each query's best answers, end to end. Returns their number, or UNSURE.
+
+    A query's `choices` is how many of its first candidates may answer, or ANYONE.
+    """
+    graph, space, listing, weights = source.value.graph, room.value, shortlist.value, calibration.value
+    found, places = space.evidence, space.groups.places
+    heap, total = np.empty(max(top_k, RIVALS), np.int64), 0
+    for query in range(len(choices)):
+        origin, role = found.origins[query], found.asked_roles[query]
+        first, last = found.first_candidate[query], found.first_candidate[query + 1]
+        for candidate in range(first, last):
+            places[found.entities[candidate]] = candidate
+        plain = choices[query] == ANYONE and not include_known
+        sure = _best(
+            graph,
+            space,
+            query,
+            scores,
+            listing,
+            np.int64(ANYONE),
+            np.bool_(False),
+            heap if plain else heap[:RIVALS],
+        )
+        log_sum = _log_sum(heap[:RIVALS])
+        best = heap[: top_k if choices[query] == ANYONE else min(top_k, choices[query])]
+        if not plain:
+            sure &= _best(graph, space, query, scores, listing, choices[query], include_known, best)
+        if not sure:
+            return UNSURE
+        peers = edges_in_role(graph, origin, role)[1]
+        for standing in best:
+            if standing == NOBODY:
+                break
+            entity, score, answer = standing & ENTITY_BITS, score_of(standing), out[total]
+            at = place_among(places, found.entities, first, last, entity)
+            known = at >= 0 and found.known[at]
+            # A known answer is not among the rivals, so it joins them.
+            log_share = score - (np.logaddexp(log_sum, np.float64(score)) if known else log_sum)
+            answer["query"], answer["entity"], answer["score"], answer["known"] = query, entity, score, known
+            answer["supported"] = (
+                at >= 0 and found.first_pair[at + 1] > found.first_pair[at] and entity != origin
+            )
+            answer["log_share"], answer["peers"] = log_share, peers - known
+            answer["probability"] = probability_of(weights, role, score, log_share, peers - known)
+            total += 1
+    return total

@@ -31,17 +31,15 @@ class FusionInputs(NamedTuple, Generic[Index, Real]):
     pair_features: Real
 
 
-class Pooled(NamedTuple, Generic[Index, Real]):
-    """What the query token attended to. The fields name the inputs of readout.onnx."""
+class FusionWeights(NamedTuple):
+    """What the CPU's kernel needs of the model. The fields name the outputs of roles.onnx."""
 
-    roles: Index  # (queries,)
-    query_states: Real  # (queries, width)
-    candidate_queries: Index  # (candidates,)
-    candidate_states: Real  # (candidates, width)
-    candidate_features: Real
-    attended: Real  # (candidates, width) the weighted mean of values
-    totals: Real  # (candidates, heads) the sum of weights
-    reached: Real  # (candidates, 1) 1 if it has a path, or 0
+    rows: Floats  # (roles, 4 * width) the query tokens
+    feature_logits: Floats  # (roles, path and pair features * heads)
+    feature_values: Floats  # (path features, width)
+    gates: Floats  # (width + 1, 2 * width + heads) on paths, context and amounts; the last row is the bias
+    statistics: Floats  # (heads + candidate features + 1, width) likewise
+    priors: Floats  # (roles, width + entity features)
 
 
 def fusion_inputs(evidence: Evidence, path_rows: Ints, context_rows: Ints) -> FusionInputs[Ints, Floats]:

@@ -1,42 +1,37 @@
 """The exported model over one graph: its sessions and its tables."""
 
 import logging
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
 from tailrank.engine.arrays import Floats, Ints, owners_of
 from tailrank.engine.bundle import Bundle
 from tailrank.engine.errors import InputError, SetupError
-from tailrank.engine.extract.evidence import Evidence
-from tailrank.engine.extract.extractor import Extractor, open_queries
+from tailrank.engine.extract.evidence import Evidence, open_queries
+from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.extract.tokens import TAIL_CLASS
+from tailrank.engine.extract.workspace import Workspace
+from tailrank.engine.held import hold
 from tailrank.engine.ranking.scorer import CPU_CHUNK_WORK
-from tailrank.engine.runtime.layout import Pooled, fusion_inputs
-from tailrank.engine.runtime.pooling import RoleWeights, pooling_kernel
-from tailrank.engine.runtime.sessions import Device, DeviceArray, Session, gpu_wheel_installed
-from tailrank.engine.runtime.tables import VectorTable
+from tailrank.engine.runtime.layout import FusionWeights, fusion_inputs
+from tailrank.engine.runtime.pooling import add_offsets, make_scratch, pooling_kernel
+from tailrank.engine.runtime.sessions import Device, Session, gpu_wheel_installed
+from tailrank.engine.runtime.tables import Generation, VectorTable
 
 log = logging.getLogger(__name__)
 
 Fusion = Literal["auto", "onnx"]
 
 _CUDA_CHUNK_WORK = 1 << 19
-
-
-class Attention(NamedTuple):
-    """Shares of the query token's attention, averaged over heads. The rest is on that token itself."""
-
-    origins: Floats  # (candidates,) on the origin's context
-    candidates: Floats  # (candidates,) on the candidate's context
-    pairs: Floats  # (pairs,)
+# onnxruntime's arrays for this many rows stay in the CPU's cache.
+_ROWS_AT_ONCE = 1024
 
 
 class OnnxNetwork:
     """Runs all of fusion in ONNX, with the tables bound where they lie. This is the route for CUDA."""
 
-    def __init__(self, bundle: Bundle, extractor: Extractor, device: Device, cache_bytes: int) -> None:
-        self.extractor = extractor
+    def __init__(self, bundle: Bundle, device: Device, cache_bytes: int) -> None:
         self.device = device
         self.chunk_work = _CUDA_CHUNK_WORK if device == "cuda" else CPU_CHUNK_WORK
         width = bundle.manifest.shape["width"]
@@ -50,64 +45,107 @@ class OnnxNetwork:
         if bundle.manifest.has_prior:
             self._prior = Session(bundle.read("prior.onnx"), device)
 
-    def fuse(self, evidence: Evidence) -> Floats:
-        return self._run_fusion(evidence, outputs=1)[0]
+    def fuse(self, extractor: Extractor, space: Workspace) -> Floats:
+        evidence = space.evidence
+        if not space.explain:
+            return self.run_fusion(extractor, evidence)[0]
+        scores, totals, origins, candidates, pairs = self.run_fusion(extractor, evidence, outputs=5)
+        why = space.room.value.why
+        why.pair_shares[: len(pairs)] = (pairs / totals[owners_of(evidence.first_pair)]).mean(axis=1)
+        for column, weights in enumerate((origins[evidence.candidate_queries], candidates)):
+            why.context_shares[: len(scores), column] = (weights / totals).mean(axis=1)
+        return scores
 
-    def attention(self, evidence: Evidence) -> Attention:
-        _, totals, origins, candidates, pairs = self._run_fusion(evidence, outputs=5)
-        return Attention(
-            (origins[evidence.candidate_queries] / totals).mean(axis=1),
-            (candidates / totals).mean(axis=1),
-            (pairs / totals[owners_of(evidence.first_pair)]).mean(axis=1),
+    def run_fusion(self, extractor: Extractor, evidence: Evidence, outputs: int = 1) -> list[Floats]:
+        """The first outputs of fusion.onnx."""
+        rows = np.empty_like(evidence.path_codes), np.empty_like(evidence.context_keys)
+        paths, contexts = self._look_up(extractor, evidence, len(rows[0]), len(rows[1]), *rows)
+        tables = {"paths": paths.vectors, "contexts": contexts.vectors}
+        return self._fusion.run_bound(
+            [*tables.items(), *fusion_inputs(evidence, *rows)._asdict().items()], outputs
         )
 
-    def prior(self, entities: Ints, roles: Ints) -> Floats:
-        table, rows = self._context_rows(*self.extractor.whole_contexts(entities, TAIL_CLASS))
-        answers = self.extractor.answers(entities, roles)._asdict()
+    def prior(self, extractor: Extractor, entities: Ints, roles: Ints) -> Floats:
+        contexts, keys = extractor.whole_contexts(entities, TAIL_CLASS)
+        rows = np.empty_like(keys)
+        table = self.contexts.look_up(
+            keys, rows, len(keys), lambda new: extractor.context_tokens(contexts[new])
+        )
+        answers = extractor.answers(entities, roles)._asdict()
         return self._prior.run_bound(
-            [("contexts", table), ("rows", rows), ("roles", roles), *answers.items()]
+            [("contexts", table.vectors), ("rows", rows), ("roles", roles), *answers.items()]
         )[0]
 
-    def prepare(self, evidence: Evidence) -> bool:
+    def prepare(self, extractor: Extractor, evidence: Evidence) -> bool:
         """Encode what this evidence needs. Returns whether the tables have room to spare for more."""
-        self._path_rows(evidence.path_codes)
-        self._context_rows(evidence.contexts, evidence.context_keys)
+        rows = np.empty_like(evidence.path_codes), np.empty_like(evidence.context_keys)
+        self._look_up(extractor, evidence, len(rows[0]), len(rows[1]), *rows)
         return all(2 * len(table) < table.capacity for table in (self.paths, self.contexts))
 
-    def _path_rows(self, codes: Ints) -> tuple[DeviceArray, Ints]:
-        return self.paths.look_up(codes, lambda new: self.extractor.path_tokens(codes[new]))
-
-    def _context_rows(self, contexts: Ints, keys: Ints) -> tuple[DeviceArray, Ints]:
-        return self.contexts.look_up(keys, lambda new: self.extractor.context_tokens(contexts[new]))
-
-    def _run_fusion(self, evidence: Evidence, outputs: int) -> list[Floats]:
-        paths, path_rows = self._path_rows(evidence.path_codes)
-        contexts, context_rows = self._context_rows(evidence.contexts, evidence.context_keys)
-        batch = fusion_inputs(evidence, path_rows, context_rows)
-        return self._fusion.run_bound(
-            [("paths", paths), ("contexts", contexts), *batch._asdict().items()], outputs
+    def _look_up(
+        self,
+        extractor: Extractor,
+        evidence: Evidence,
+        paths: int,
+        contexts: int,
+        path_rows: Ints,
+        context_rows: Ints,
+    ) -> tuple[Generation, Generation]:
+        codes, keys = evidence.path_codes, evidence.context_keys
+        return (
+            self.paths.look_up(codes, path_rows, paths, lambda new: extractor.path_tokens(codes[new])),
+            self.contexts.look_up(
+                keys, context_rows, contexts, lambda new: extractor.context_tokens(evidence.contexts[new])
+            ),
         )
 
 
 class KernelNetwork(OnnxNetwork):
-    """The faster route on a CPU: a kernel sums the attention, and ONNX does what follows it."""
+    """The faster route on a CPU: a kernel sums the attention, and ONNX runs the network that follows it."""
 
-    def __init__(self, bundle: Bundle, extractor: Extractor, cache_bytes: int) -> None:
-        super().__init__(bundle, extractor, "cpu", cache_bytes)
+    def __init__(self, bundle: Bundle, cache_bytes: int) -> None:
+        super().__init__(bundle, "cpu", cache_bytes)
         shape = bundle.manifest.shape
-        self._pool = pooling_kernel(shape["width"], shape["heads"], shape["enriched"])
-        self._roles = RoleWeights(*Session(bundle.read("roles.onnx"), "cpu").run({}))
+        self._sizes = shape["width"], shape["heads"]
+        self._pool = pooling_kernel(*self._sizes, shape["enriched"])
+        self._weights = hold(FusionWeights(*Session(bundle.read("roles.onnx"), "cpu").run({})))
         self._read_out = Session(bundle.read("readout.onnx"), "cpu")
 
-    def fuse(self, evidence: Evidence) -> Floats:
-        paths, path_rows = self._path_rows(evidence.path_codes)
-        contexts, context_rows = self._context_rows(evidence.contexts, evidence.context_keys)
-        query_states, states, attended, totals, reached = self._pool(
-            self._roles, paths.host, contexts.host, path_rows, context_rows, evidence
+    def fuse(self, extractor: Extractor, space: Workspace) -> Floats:
+        if space.scratch is None:
+            space.scratch = hold(make_scratch(space.room.value, *self._sizes))
+        scratch = space.scratch.value
+        paths, contexts = self._look_up(
+            extractor,
+            space.room.value.evidence,
+            space.paths,
+            space.queries + space.candidates,
+            scratch.path_rows,
+            scratch.context_rows,
         )
-        queries, features = evidence.candidate_queries, evidence.candidate_features
-        pooled = Pooled(evidence.roles, query_states, queries, states, features, attended, totals, reached)
-        return self._read_out.run(pooled._asdict())[0]
+        count = self._pool(
+            self._weights,
+            paths.shelf,
+            contexts.shelf,
+            space.room,
+            space.scratch,
+            space.queries,
+            space.explain,
+        )
+        scores = np.empty(space.candidates, np.float32)
+        add_offsets(
+            space.scratch,
+            space.candidates,
+            self._read(scratch.states[:count], scratch.attended[:count]),
+            scores,
+        )
+        return scores
+
+    def _read(self, states: Floats, attended: Floats) -> Floats:
+        if len(states) <= _ROWS_AT_ONCE:
+            return self._read_out.run({"states": states, "attended": attended})[0]
+        parts = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(states), _ROWS_AT_ONCE))
+        return np.concatenate([self._read(states[part], attended[part]) for part in parts])
 
 
 def open_network(
@@ -125,18 +163,21 @@ def open_network(
                 raise
             log.warning("Using the CPU. %s", error)
     if fusion == "onnx":
-        return OnnxNetwork(bundle, extractor, "cpu", cache_bytes)
-    return KernelNetwork(bundle, extractor, cache_bytes)
+        return OnnxNetwork(bundle, "cpu", cache_bytes)
+    if bundle.version == 1:
+        log.warning("This model has format 1, which ranks slowly; `tailrank export` brings it up to date.")
+        return OnnxNetwork(bundle, "cpu", cache_bytes)
+    return KernelNetwork(bundle, cache_bytes)
 
 
 def _working_cuda_network(bundle: Bundle, extractor: Extractor, cache_bytes: int) -> OnnxNetwork:
-    network = OnnxNetwork(bundle, extractor, "cuda", cache_bytes)
+    network = OnnxNetwork(bundle, "cuda", cache_bytes)
     first = np.zeros(1, np.int64)
     try:
         # Sessions can open on a GPU that then lacks the memory or the kernels to run them.
-        network.fuse(extractor.evidence(open_queries(first, first)))
+        network.fuse(extractor, extractor.fill(open_queries(first, first)))
         if bundle.manifest.has_prior:
-            network.prior(first, first)
+            network.prior(extractor, first, first)
     except Exception as error:
         raise SetupError(f"CUDA started but could not run the model: {error}") from None
     return network

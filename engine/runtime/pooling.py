@@ -1,4 +1,7 @@
-"""The fusion layer's attention as a CPU kernel. Export holds it to the ONNX graph that it stands in for."""
+"""Fusion up to its feed-forward network, as a CPU kernel.
+
+Export holds it to the ONNX graph that it stands in for.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -6,237 +9,163 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Floats, Ints, inline_kernel, kernel, loop_kernel
-from tailrank.engine.extract.evidence import Evidence
-from tailrank.engine.extract.features import PAIR_FEATURES, PATH_FEATURES
-from tailrank.engine.runtime.lanes import LANES, add_scaled, divide, dot
-from tailrank.engine.runtime.layout import KEY, LOGIT_LIMIT, QUERY, VALUE
+from tailrank.engine.arrays import Floats, Ints, aligned_floats, kernel
+from tailrank.engine.extract.features import CANDIDATE_FEATURES, ENTITY_FEATURES, PAIR_FEATURES, PATH_FEATURES
+from tailrank.engine.extract.workspace import Room
+from tailrank.engine.held import Held
+from tailrank.engine.runtime.lanes import clamped_exp, fold, lane, load, log, store, total
+from tailrank.engine.runtime.layout import KEY, LOGIT_LIMIT, QUERY, STATE, VALUE, FusionWeights
+from tailrank.engine.runtime.tables import Shelf
 
 
-class RoleWeights(NamedTuple):
-    """The outputs of roles.onnx."""
-
-    rows: Floats  # (roles, 4 * width)
-    feature_logits: Floats  # (roles, path and pair features, heads)
-    feature_values: Floats  # (path features, width)
-
-
-class _Tokens(NamedTuple):
-    """What the query tokens attend to. Each weight starts as a logit."""
-
-    askers: Floats  # (queries, 4 * width)
-    path_logits: Floats  # (paths, heads)
-    path_values: Floats  # (paths, width)
-    own_weights: Floats  # (queries, heads)
-    context_weights: Floats  # (queries + candidates, heads)
-    pair_weights: Floats  # (pairs, heads)
+class Scratch(NamedTuple):
+    path_rows: Ints  # (paths,) in the path table
+    context_rows: Ints  # (queries + candidates,) in the context table
+    path_terms: Floats  # (paths, width + heads) one query's values and logits
+    pair_weights: Floats  # (most paths a candidate, heads)
+    offsets: Floats  # (candidates,) the part of a score that the network does not give
+    # For the candidates that need the network:
+    places: Ints
+    states: Floats  # (candidates, width)
+    attended: Floats  # (candidates, width)
 
 
-# The fields of `Pooled` that the evidence lacks: query states, candidate states, attended, totals, reached.
-Sums = tuple[Floats, Floats, Floats, Floats, Floats]
+def make_scratch(room: Room, width: int, heads: int) -> Scratch:
+    evidence, states = room.evidence, len(room.walks.ends)
+    paths, candidates = len(evidence.path_codes), len(evidence.entities)
+    return Scratch(
+        np.empty(paths, np.int64),
+        np.empty(len(evidence.contexts), np.int64),
+        np.empty((paths, width + heads), np.float32),
+        np.empty((states, heads), np.float32),
+        np.empty(candidates, np.float32),
+        np.empty(candidates, np.int64),
+        aligned_floats(candidates, width),
+        aligned_floats(candidates, width),
+    )
 
 
-@loop_kernel
-def _exponentiate(values: Floats) -> None:
-    """exp of clamped logits, in place, to a few parts in a million. Unlike libm's, it vectorises."""
-    limit = np.float32(LOGIT_LIMIT)
-    for place in range(len(values)):
-        power = min(max(values[place], -limit), limit) * np.float32(1.4426950408889634)
-        whole = np.floor(power + np.float32(0.5))
-        rest = (power - whole) * np.float32(0.6931471805599453)
-        series = np.float32(1 / 120) + rest * np.float32(1 / 720)
-        series = np.float32(1 / 6) + rest * (np.float32(1 / 24) + rest * series)
-        series = np.float32(1) + rest * (np.float32(1) + rest * (np.float32(0.5) + rest * series))
-        values[place] = series * np.int32((np.int32(whole) + 127) << 23).view(np.float32)
+@kernel
+def add_offsets(scratch: Held[Scratch], candidates: int, read: Floats, scores: Floats) -> None:
+    """Put together the scores of all candidates, given what the network `read` for some."""
+    offsets, places = scratch.value.offsets, scratch.value.places
+    for candidate in range(candidates):
+        scores[candidate] = offsets[candidate]
+    for row in range(len(read)):
+        scores[places[row]] += read[row, 0]
 
 
-@inline_kernel
-def _match(
-    width: int, heads: int, askers: Floats, query: int, keys: Floats, keys_at: int, out: Floats, row: int
-) -> None:
-    """A query token against one key, by head."""
-    for head in range(heads):
-        logit = np.float32(0)
-        for at in range(head * (width // heads), (head + 1) * (width // heads), LANES):
-            logit += dot(askers, (4 * query + QUERY) * width + at, keys, keys_at + at)
-        out[row, head] = logit
-
-
-@inline_kernel
-def _add(
-    width: int,
-    heads: int,
-    sums: Floats,
-    totals: Floats,
-    candidate: int,
-    values: Floats,
-    values_at: int,
-    weights: Floats,
-    row: int,
-) -> None:
-    """One token's weighted value into a candidate's sum."""
-    for head in range(heads):
-        weight = weights[row, head]
-        totals[candidate, head] += weight
-        for at in range(head * (width // heads), (head + 1) * (width // heads), LANES):
-            add_scaled(sums, candidate * width + at, values, values_at + at, weight)
-
-
-@inline_kernel
-def _context_logits(
-    width: int,
-    heads: int,
-    enriched: bool,
-    roles: RoleWeights,
-    contexts: Floats,
-    rows: Ints,
-    evidence: Evidence,
-    tokens: _Tokens,
-) -> None:
-    askers, queries = tokens.askers, len(evidence.roles)
-    for query in range(queries):
-        for at in range(4 * width):
-            askers[query, at] = roles.rows[evidence.roles[query], at] + enriched * contexts[rows[query], at]
-        _match(width, heads, askers, query, askers, (4 * query + KEY) * width, tokens.own_weights, query)
-    for context in range(len(rows)):
-        query = context if context < queries else evidence.candidate_queries[context - queries]
-        _match(
-            width,
-            heads,
-            askers,
-            query,
-            contexts,
-            (4 * rows[context] + KEY) * width,
-            tokens.context_weights,
-            context,
-        )
-
-
-@inline_kernel
-def _path_logits(
-    width: int,
-    heads: int,
-    enriched: bool,
-    roles: RoleWeights,
-    paths: Floats,
-    rows: Ints,
-    evidence: Evidence,
-    tokens: _Tokens,
-) -> None:
-    logits, values, first_pair = tokens.path_logits, tokens.path_values, evidence.first_pair
-    for query in range(len(evidence.roles)):
-        weights = roles.feature_logits[evidence.roles[query]]
-        for path in range(evidence.first_path[query], evidence.first_path[query + 1]):
-            _match(width, heads, tokens.askers, query, paths, 2 * rows[path] * width, logits, path)
-            for at in range(0, width, LANES):
-                add_scaled(values, path * width + at, paths, (2 * rows[path] + 1) * width + at, np.float32(1))
-            for feature in range(PATH_FEATURES * enriched):
-                amount = evidence.path_features[path, feature]
-                if amount:
-                    for head in range(heads):
-                        logits[path, head] += amount * weights[feature, head]
-                    for at in range(0, width, LANES):
-                        add_scaled(
-                            values, path * width + at, roles.feature_values, feature * width + at, amount
-                        )
-        for pair in range(
-            first_pair[evidence.first_candidate[query]], first_pair[evidence.first_candidate[query + 1]]
-        ):
-            for head in range(heads):
-                logit = logits[evidence.pair_paths[pair], head]
-                for feature in range(PAIR_FEATURES * enriched):
-                    logit += evidence.pair_features[pair, feature] * weights[PATH_FEATURES + feature, head]
-                tokens.pair_weights[pair, head] = logit
-
-
-@inline_kernel
-def _sum_values(
-    width: int, heads: int, contexts: Floats, rows: Ints, evidence: Evidence, tokens: _Tokens, out: Sums
-) -> None:
-    query_states, states, sums, totals, reached = out
-    queries = len(evidence.roles)
-    for query in range(queries):
-        for at in range(width):
-            query_states[query, at] = tokens.askers[query, at]
-    for candidate in range(len(evidence.entities)):
-        query = evidence.candidate_queries[candidate]
-        _add(
-            width,
-            heads,
-            sums,
-            totals,
-            candidate,
-            tokens.askers,
-            (4 * query + VALUE) * width,
-            tokens.own_weights,
-            query,
-        )
-        for context in (query, queries + candidate):
-            values_at = (4 * rows[context] + VALUE) * width
-            _add(width, heads, sums, totals, candidate, contexts, values_at, tokens.context_weights, context)
-        first, last = evidence.first_pair[candidate], evidence.first_pair[candidate + 1]
-        for pair in range(first, last):
-            values_at = evidence.pair_paths[pair] * width
-            _add(
-                width,
-                heads,
-                sums,
-                totals,
-                candidate,
-                tokens.path_values,
-                values_at,
-                tokens.pair_weights,
-                pair,
-            )
-        reached[candidate, 0] = last > first
-        for at in range(0, width, LANES):
-            divide(sums, candidate * width + at, totals[candidate, at // (width // heads)])
-            add_scaled(
-                states,
-                candidate * width + at,
-                contexts,
-                4 * rows[queries + candidate] * width + at,
-                np.float32(1),
-            )
+Pool = Callable[[Held[FusionWeights], Held[Shelf], Held[Shelf], Held[Room], Held[Scratch], int, bool], int]
 
 
 @cache
-def pooling_kernel(
-    width: int, heads: int, enriched: bool
-) -> Callable[[RoleWeights, Floats, Floats, Ints, Ints, Evidence], Sums]:
-    """The kernel for one shape of model. With constant sizes its inner loops unroll."""
+def pooling_kernel(width: int, heads: int, enriched: bool) -> Pool:
+    """The kernel for one shape of model. It returns the number of candidates that need the network."""
 
     @kernel
     def pool(
-        roles: RoleWeights,
-        paths: Floats,
-        contexts: Floats,
-        path_rows: Ints,
-        context_rows: Ints,
-        evidence: Evidence,
-    ) -> Sums:
-        queries, candidates = len(evidence.roles), len(evidence.entities)
-        first_pair = queries + len(context_rows)
-        weights = np.empty((first_pair + len(evidence.pair_paths), heads), np.float32)
-        tokens = _Tokens(
-            np.empty((queries, 4 * width), np.float32),
-            np.empty((len(path_rows), heads), np.float32),
-            np.zeros((len(path_rows), width), np.float32),
-            weights[:queries],
-            weights[queries:first_pair],
-            weights[first_pair:],
-        )
-        out = (
-            np.empty((queries, width), np.float32),
-            np.zeros((candidates, width), np.float32),
-            np.zeros((candidates, width), np.float32),
-            np.zeros((candidates, heads), np.float32),
-            np.empty((candidates, 1), np.float32),
-        )
-        _context_logits(width, heads, enriched, roles, contexts, context_rows, evidence, tokens)
-        _path_logits(width, heads, enriched, roles, paths, path_rows, evidence, tokens)
-        _exponentiate(weights.reshape(-1))
-        _sum_values(width, heads, contexts, context_rows, evidence, tokens, out)
-        return out
+        model: Held[FusionWeights],
+        path_table: Held[Shelf],
+        context_table: Held[Shelf],
+        room: Held[Room],
+        scratch: Held[Scratch],
+        queries: int,
+        explain: bool,
+    ) -> int:
+        rows, feature_logits, feature_values, gate_weights, statistics, priors = model.value
+        paths, contexts = path_table.value.vectors, context_table.value.vectors
+        found, why = room.value.evidence, room.value.why
+        path_rows, context_rows, path_terms, pair_weights, offsets, places, states, attended = scratch.value
+        count = 0
+        for query in range(queries):
+            role, origin, first_path = found.roles[query], context_rows[query], found.first_path[query]
+            state = (
+                load(rows, role, STATE * width, width)
+                + load(contexts, origin, STATE * width, width) * enriched
+            )
+            asker = (
+                load(rows, role, QUERY * width, width)
+                + load(contexts, origin, QUERY * width, width) * enriched
+            )
+            key = load(rows, role, KEY * width, width) + load(contexts, origin, KEY * width, width) * enriched
+            value = (
+                load(rows, role, VALUE * width, width)
+                + load(contexts, origin, VALUE * width, width) * enriched
+            )
+            own_weight = clamped_exp(fold(asker * key, heads), LOGIT_LIMIT)
+            origin_weight = clamped_exp(
+                fold(asker * load(contexts, origin, KEY * width, width), heads), LOGIT_LIMIT
+            )
+            shared_sums = own_weight * value + origin_weight * load(contexts, origin, VALUE * width, width)
+
+            path_gate, context_gate = (
+                load(gate_weights, width, 0, width),
+                load(gate_weights, width, width, width),
+            )
+            amount_gate = load(gate_weights, width, 2 * width, heads)
+            for column in range(width):
+                amount = lane(state, column)
+                path_gate = path_gate + load(gate_weights, column, 0, width) * amount
+                context_gate = context_gate + load(gate_weights, column, width, width) * amount
+                amount_gate = amount_gate + load(gate_weights, column, 2 * width, heads) * amount
+            state = state + load(statistics, heads + CANDIDATE_FEATURES, 0, width)
+
+            for path in range(first_path, found.first_path[query + 1]):
+                logits = fold(asker * load(paths, path_rows[path], 0, width), heads)
+                values = load(paths, path_rows[path], width, width)
+                for feature in range(PATH_FEATURES * enriched):
+                    amount = found.path_features[path, feature]
+                    logits = logits + load(feature_logits, role, feature * heads, heads) * amount
+                    values = values + load(feature_values, feature, 0, width) * amount
+                store(path_terms, path - first_path, 0, values)
+                store(path_terms, path - first_path, width, logits)
+
+            for candidate in range(found.first_candidate[query], found.first_candidate[query + 1]):
+                context = context_rows[queries + candidate]
+                first, last = found.first_pair[candidate], found.first_pair[candidate + 1]
+                weight = clamped_exp(
+                    fold(asker * load(contexts, context, KEY * width, width), heads), LOGIT_LIMIT
+                )
+                totals = own_weight + origin_weight + weight
+                sums = shared_sums + weight * load(contexts, context, VALUE * width, width)
+                for pair in range(first, last):
+                    path = found.pair_paths[pair] - first_path
+                    logits = load(path_terms, path, width, heads)
+                    for feature in range(PAIR_FEATURES * enriched):
+                        by_head = load(feature_logits, role, (PATH_FEATURES + feature) * heads, heads)
+                        logits = logits + by_head * found.pair_features[pair, feature]
+                    pair_weight = clamped_exp(logits, LOGIT_LIMIT)
+                    totals, sums = totals + pair_weight, sums + pair_weight * load(path_terms, path, 0, width)
+                    if explain:
+                        store(pair_weights, pair - first, 0, pair_weight)
+                scale = 1 / totals
+                if explain:
+                    why.context_shares[candidate, 0] = total(origin_weight * scale) / heads
+                    why.context_shares[candidate, 1] = total(weight * scale) / heads
+                    for pair in range(first, last):
+                        why.pair_shares[pair] = (
+                            total(load(pair_weights, pair - first, 0, heads) * scale) / heads
+                        )
+
+                own_state, features = load(contexts, context, STATE * width, width), found.candidate_features
+                offset = total(load(priors, role, 0, width) * own_state)
+                for feature in range(ENTITY_FEATURES):
+                    offset += priors[role, width + feature] * features[candidate, feature]
+                if last > first or not enriched:
+                    amounts = log(totals)
+                    offset += total(amounts * amount_gate) / np.float32(heads)
+                    mixed = state + own_state * context_gate
+                    for head in range(heads):
+                        mixed = mixed + load(statistics, head, 0, width) * lane(amounts, head)
+                    for feature in range(CANDIDATE_FEATURES):
+                        mixed = (
+                            mixed + load(statistics, heads + feature, 0, width) * features[candidate, feature]
+                        )
+                    store(states, count, 0, mixed)
+                    store(attended, count, 0, sums * scale * path_gate)
+                    places[count] = candidate
+                    count += 1
+                offsets[candidate] = offset
+        return count
 
     return pool

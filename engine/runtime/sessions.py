@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrank.engine.arrays import Floats
+from tailrank.engine.arrays import Floats, aligned_floats
 from tailrank.engine.errors import SetupError
 
 Device = Literal["cpu", "cuda"]
@@ -49,7 +49,7 @@ class DeviceArray:
         self.shape = (rows, width)
         self.device = device
         values = onnxruntime().OrtValue
-        self.host: Floats = np.empty((rows if device == "cpu" else 0, width), np.float32)
+        self.host: Floats = aligned_floats(rows if device == "cpu" else 0, width)
         if device == "cpu":
             self.value = values.ortvalue_from_numpy(self.host)
         else:
@@ -92,9 +92,15 @@ class Session:
         results: list[Floats] = binding.copy_outputs_to_cpu()
         return results
 
-    def run_into(self, inputs: Inputs, table: DeviceArray, first_row: int, rows: int) -> None:
-        """Write the one output straight into rows of a table."""
-        binding = self._bind(inputs)
+    def run_into(
+        self, inputs: dict[str, NDArray[Any]], table: DeviceArray, first_row: int, rows: int
+    ) -> None:
+        """Write the one output into rows of a table."""
+        if table.device == "cpu":
+            # A copy costs less than a binding.
+            table.host[first_row : first_row + rows] = self.run(inputs)[0]
+            return
+        binding = self._bind(inputs.items())
         shape = (rows, table.shape[1])
         binding.bind_output(self._outputs[0], table.device, 0, np.float32, shape, table.address_of(first_row))
         self._session.run_with_iobinding(binding)

@@ -2,38 +2,70 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Ints, SmallInts, loop_kernel
-from tailrank.engine.hashing import intern, slots_for
+from tailrank.engine.arrays import Floats, Ints, SmallInts, kernel, loop_kernel
+from tailrank.engine.hashing import intern, slot_of, slots_for
+from tailrank.engine.held import Held, hold
 from tailrank.engine.runtime.sessions import Device, DeviceArray, Session
 
 # A row's key, and up to four slots of the hash table.
 _INDEX_BYTES_A_ROW = 8 + 4 * 4
 
 
+class Shelf(NamedTuple):
+    slots: SmallInts
+    keys: Ints  # (rows,)
+    vectors: Floats  # (rows, width); empty on CUDA
+
+
+@kernel
+def _find(shelf: Held[Shelf], keys: Ints, rows: Ints, count: int) -> int:
+    """The row of each of the first keys, or -1. Returns how many are missing."""
+    slots, stored, _ = shelf.value
+    missing = 0
+    for place in range(count):
+        rows[place] = slots[slot_of(slots, len(slots) - 1, stored, keys[place])]
+        missing += rows[place] < 0
+    return missing
+
+
+@kernel
+def _number_missing(keys: Ints, rows: Ints, count: int, missing: int) -> Ints:
+    """The places of the distinct missing keys. The row of the nth becomes ~n."""
+    slots, seen = np.full(slots_for(missing), -1, np.int32), np.empty(missing, np.int64)
+    new, added = np.empty(missing, np.int64), 0
+    for place in range(count):
+        if rows[place] < 0:
+            number = intern(slots, len(slots) - 1, seen, added, keys[place])
+            if number == added:
+                new[added], added = place, added + 1
+            rows[place] = ~number
+    return new[:added]
+
+
 @loop_kernel
-def _claim(slots: SmallInts, stored: Ints, count: int, keys: Ints, rows: Ints, new: Ints) -> int:
-    """Find each key's row; new keys get the next ones. Returns how many were new, or -1 on overflow."""
-    added = 0
-    for place in range(len(keys)):
-        rows[place] = intern(slots, len(slots) - 1, stored, count + added, keys[place])
-        if rows[place] == count + added:
-            new[added] = place
-            added += 1
-            if count + added == len(stored):
-                return -1
-    return added
+def _index(slots: SmallInts, stored: Ints, first: int, last: int) -> None:
+    for row in range(first, last):
+        slots[slot_of(slots, len(slots) - 1, stored, stored[row])] = row
 
 
-class _Generation:
-    """Rows are only ever appended, so a reader's rows stay valid while it holds `vectors`."""
+@kernel
+def _publish(shelf: Held[Shelf], first: int, last: int, rows: Ints, count: int) -> None:
+    _index(shelf.value.slots, shelf.value.keys, first, last)
+    for place in range(count):
+        rows[place] = rows[place] if rows[place] >= 0 else first + ~rows[place]
+
+
+class Generation:
+    """Rows are only ever appended, and are indexed once they are whole, so readers take no lock."""
 
     def __init__(self, capacity: int, width: int, device: Device) -> None:
         self.vectors = DeviceArray(capacity, width, device)
-        self.slots = np.full(slots_for(capacity + 1), -1, np.int32)
-        self.keys = np.empty(capacity + 1, np.int64)
+        slots = np.full(slots_for(capacity + 1), -1, np.int32)
+        self.shelf = hold(Shelf(slots, np.empty(capacity, np.int64), self.vectors.host))
         self.count = 0
 
 
@@ -42,30 +74,45 @@ class VectorTable:
 
     def __init__(self, encoder: Session, width: int, max_bytes: int, device: Device) -> None:
         self.capacity = max(1, max_bytes // (4 * width + _INDEX_BYTES_A_ROW))
+        self.lookups = self.misses = 0
         self._encoder = encoder
         self._width = width
         self._device = device
         self._lock = threading.Lock()
-        self._kept: _Generation | None = None
+        self._kept = Generation(self.capacity, width, device)
 
     def __len__(self) -> int:
-        return self._kept.count if self._kept else 0
+        return self._kept.count
 
-    def look_up(self, keys: Ints, tokens_at: Callable[[Ints], Iterable[Ints]]) -> tuple[DeviceArray, Ints]:
-        """The table, and each key's row in it. `tokens_at` is given the places of the keys to encode."""
-        rows, new = np.empty_like(keys), np.empty_like(keys)
-        with self._lock:
-            # Put back only once it is whole again, so that an interrupt leaves no key without its vector.
-            table, self._kept = self._kept, None
-            added = _claim(table.slots, table.keys, table.count, keys, rows, new) if table else -1
-            if table is None or added < 0:
-                table = _Generation(max(self.capacity, len(keys)), self._width, self._device)
-                added = _claim(table.slots, table.keys, 0, keys, rows, new)
-            if added:
-                for tokens in tokens_at(new[:added]):
-                    self._encoder.run_into([("tokens", tokens)], table.vectors, table.count, len(tokens))
-                    table.count += len(tokens)
-            # One call may need more rows than the bound; those go when the call ends.
-            if table.vectors.shape[0] == self.capacity:
-                self._kept = table
-        return table.vectors, rows
+    def look_up(
+        self, keys: Ints, rows: Ints, count: int, tokens_at: Callable[[Ints], Iterable[Ints]]
+    ) -> Generation:
+        """Write the rows of the first `count` keys. `tokens_at` is given the places of the keys to encode."""
+        self.lookups += count
+        table = self._kept
+        while missing := _find(table.shelf, keys, rows, count):
+            new = _number_missing(keys, rows, count, missing)
+            with self._lock:
+                first = table.count
+                if first + len(new) > table.vectors.shape[0]:
+                    table = self._successor(table, count)
+                    continue
+                table.count += len(new)
+            self.misses += len(new)
+            table.shelf.value.keys[first : first + len(new)] = keys[new]
+            last = first
+            for tokens in tokens_at(new):
+                self._encoder.run_into({"tokens": tokens}, table.vectors, last, len(tokens))
+                last += len(tokens)
+            with self._lock:
+                _publish(table.shelf, first, last, rows, count)
+            break
+        return table
+
+    def _successor(self, full: Generation, rows: int) -> Generation:
+        # One call may need more rows than the bound; those go when the call ends.
+        if rows > self.capacity:
+            return Generation(rows, self._width, self._device)
+        if full is self._kept:
+            self._kept = Generation(self.capacity, self._width, self._device)
+        return self._kept

@@ -11,8 +11,6 @@ from tailrank.engine.arrays import offsets_of
 from tailrank.engine.results import Candidate, Context, Explanation, Path, Ranking, Rankings, Role, Step
 from tailrank.proto import ranking_pb2 as pb
 
-MAX_REQUEST_BYTES = 64 * 2**20
-
 DIRECTIONS: dict[int, Direction] = {
     pb.DIRECTION_UNSPECIFIED: "tail",
     pb.DIRECTION_TAIL: "tail",
@@ -23,13 +21,15 @@ DIRECTIONS: dict[int, Direction] = {
 RankResponse = pb.RankTailsResponse | pb.RankHeadsResponse
 
 
-def _pack_explanation(explanation: Explanation) -> pb.Explanation:
-    message = pb.Explanation()
+def _pack_explanation(explanation: Explanation, message: pb.Explanation) -> None:
     for weight, start, steps in explanation.paths:
-        message.paths.add(weight=weight, start=start, steps=[step._asdict() for step in steps])
+        add_step = message.paths.add(weight=weight, start=start).steps.add
+        for relation, backward, entity in steps:
+            add_step(relation=relation, backward=backward, entity=entity)
     for weight, entity, roles in explanation.contexts:
-        message.contexts.add(weight=weight, entity=entity, roles=[role._asdict() for role in roles])
-    return message
+        add_role = message.contexts.add(weight=weight, entity=entity).roles.add
+        for relation, backward, facts in roles:
+            add_role(relation=relation, backward=backward, facts=facts)
 
 
 def _unpack_explanation(message: pb.Explanation) -> Explanation:
@@ -53,16 +53,16 @@ def _unpack_explanation(message: pb.Explanation) -> Explanation:
 
 
 def pack_ranking(ranking: Ranking, response: RankResponse) -> None:
-    response.budget_cut = ranking.budget_cut
+    response.budget_cut, response.revision, response.model_id = (
+        ranking.budget_cut,
+        ranking.revision,
+        ranking.model_id,
+    )
     add = response.candidates.add
-    for entity, score, supported, known, why in ranking.candidates:
-        add(
-            entity=entity,
-            score=score,
-            supported=supported,
-            known=known,
-            explanation=why and _pack_explanation(why),
-        )
+    for entity, score, supported, known, why, probability in ranking.candidates:
+        candidate = add(entity=entity, score=score, supported=supported, known=known, probability=probability)
+        if why:
+            _pack_explanation(why, candidate.explanation)
 
 
 def unpack_ranking(response: RankResponse, explain: bool) -> Ranking:
@@ -73,43 +73,64 @@ def unpack_ranking(response: RankResponse, explain: bool) -> Ranking:
             each.supported,
             each.known,
             _unpack_explanation(each.explanation) if explain else None,
+            each.probability,
         )
         for each in response.candidates
     ]
-    return Ranking(candidates, response.budget_cut)
+    return Ranking(candidates, response.budget_cut, None, response.revision, response.model_id)
 
 
 def pack_rankings(rankings: Rankings) -> pb.RankBatchResponse:
-    distinct, places = np.unique(rankings.entities, return_inverse=True)
-    return pb.RankBatchResponse(
+    names, places = rankings.distinct_names()
+    response = pb.RankBatchResponse(
         counts=np.diff(rankings.offsets).tolist(),
         budget_cut=rankings.budget_cut.tolist(),
-        names=[rankings.names[entity] for entity in distinct.tolist()],
+        names=names,
         entities=places.tolist(),
         scores=rankings.scores.tolist(),
         supported=rankings.supported.tolist(),
         known=rankings.known.tolist(),
-        explanations=map(_pack_explanation, rankings.explanations),
         errors=rankings.errors,
+        probabilities=rankings.probabilities.tolist(),
+        revision=rankings.revision,
+        model_id=rankings.model_id,
     )
+    for explanation in rankings.explanations:
+        _pack_explanation(explanation, response.explanations.add())
+    return response
 
 
 def unpack_rankings(responses: Iterable[pb.RankBatchResponse]) -> Rankings:
     """Join the responses to consecutive parts of one batch."""
-    kinds = {"counts": np.int64, "scores": np.float32, "supported": bool, "known": bool, "budget_cut": bool}
+    kinds = {
+        "counts": np.int64,
+        "scores": np.float32,
+        "probabilities": np.float32,
+        "supported": bool,
+        "known": bool,
+        "budget_cut": bool,
+    }
     columns: dict[str, list[Any]] = {field: [] for field in (*kinds, "entities", "explanations")}
     names: dict[str, int] = {}
     errors: dict[int, str] = {}
     done = 0
     for response in responses:
         for field, kind in kinds.items():
-            columns[field].append(np.array(getattr(response, field), kind))
+            columns[field].append(np.fromiter(getattr(response, field), kind))
         numbers = np.array([names.setdefault(name, len(names)) for name in response.names], np.int64)
-        columns["entities"].append(numbers[np.array(response.entities, np.int64)])
+        columns["entities"].append(numbers[np.fromiter(response.entities, np.int64)])
         columns["explanations"].append([_unpack_explanation(each) for each in response.explanations])
         errors.update((done + query, error) for query, error in sorted(response.errors.items()))
         done += len(response.counts)
     explanations = list(chain.from_iterable(columns.pop("explanations")))
     joined = {field: np.concatenate(parts) for field, parts in columns.items()}
     offsets = offsets_of(joined.pop("counts"))
-    return Rankings(names=list(names), offsets=offsets, explanations=explanations, errors=errors, **joined)
+    return Rankings(
+        names=list(names),
+        offsets=offsets,
+        explanations=explanations,
+        errors=errors,
+        revision=response.revision,
+        model_id=response.model_id,
+        **joined,
+    )

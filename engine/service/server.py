@@ -1,102 +1,29 @@
-"""The gRPC server: `tailrank.v1.Ranking`, with health checks and reflection."""
+"""The gRPC server: `tailrank.v1.Ranking`, with health checks, reflection and metrics."""
 
-import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
-from functools import wraps
-from typing import Any, Self, TypeVar
+from typing import Self
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
+from prometheus_client import start_http_server
 
-from tailrank.engine.api import DEFAULT_TOP_K, RankingApi
-from tailrank.engine.errors import InputError, SetupError, UnknownNameError
-from tailrank.engine.service.messages import DIRECTIONS, MAX_REQUEST_BYTES, pack_ranking, pack_rankings
+from tailrank.engine.errors import InputError, SetupError
+from tailrank.engine.ranking.ranker import Ranker
+from tailrank.engine.service.access import Access
+from tailrank.engine.service.handlers import Handlers
+from tailrank.engine.service.limits import MAX_REQUEST_BYTES
 from tailrank.proto import ranking_pb2 as pb
 from tailrank.proto import ranking_pb2_grpc
-
-log = logging.getLogger(__name__)
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Ranking"].full_name
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 50051
-MAX_ANSWERS = 10_000_000
-_HANDLER_THREADS = 8
-_GRACE_SECONDS = 10.0
-
-Request = TypeVar("Request")
-Response = TypeVar("Response")
-
-
-def _with_status(handler: Callable[[Any, Request], Response]) -> Callable[[Any, Request, Any], Response]:
-    """Turn the engine's errors into status codes. The text of any other error stays in the log."""
-
-    @wraps(handler)
-    def translated(self: Any, request: Request, context: grpc.ServicerContext) -> Response:
-        try:
-            return handler(self, request)
-        except UnknownNameError as error:
-            context.abort(grpc.StatusCode.NOT_FOUND, str(error))
-        except InputError as error:
-            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-        except Exception:
-            log.exception("%s failed", handler.__name__)
-            context.abort(grpc.StatusCode.INTERNAL, "internal error; the server's log has the cause")
-
-    return translated
-
-
-def _options(
-    request: pb.RankTailsRequest | pb.RankHeadsRequest | pb.RankBatchRequest,
-) -> tuple[int, list[str] | None, bool, bool]:
-    return (
-        request.top_k or DEFAULT_TOP_K,
-        list(request.candidates) or None,
-        request.include_known,
-        request.explain,
-    )
-
-
-class _Ranking(ranking_pb2_grpc.RankingServicer):
-    def __init__(self, ranker: RankingApi) -> None:
-        self._ranker = ranker
-        self._entities = ranker.describe().entities
-
-    @_with_status
-    def RankTails(self, request: pb.RankTailsRequest) -> pb.RankTailsResponse:
-        response = pb.RankTailsResponse()
-        pack_ranking(self._ranker.rank_tails(request.head, request.relation, *_options(request)), response)
-        return response
-
-    @_with_status
-    def RankHeads(self, request: pb.RankHeadsRequest) -> pb.RankHeadsResponse:
-        response = pb.RankHeadsResponse()
-        pack_ranking(self._ranker.rank_heads(request.tail, request.relation, *_options(request)), response)
-        return response
-
-    @_with_status
-    def RankBatch(self, request: pb.RankBatchRequest) -> pb.RankBatchResponse:
-        options = _options(request)
-        if len(request.queries) * min(options[0], self._entities) > MAX_ANSWERS:
-            raise InputError(f"queries times top_k may be at most {MAX_ANSWERS:,}; send smaller batches")
-        rows = (
-            (query.head or None, query.relation, query.tail or None, query.candidates or None)
-            for query in request.queries
-        )
-        return pack_rankings(self._ranker.rank_batch(rows, *options, request.keep_going))
-
-    @_with_status
-    def ScoreFacts(self, request: pb.ScoreFactsRequest) -> pb.ScoreFactsResponse:
-        if request.direction not in DIRECTIONS:
-            raise InputError(f"direction {request.direction} is not a Direction")
-        facts = ((fact.head, fact.relation, fact.tail) for fact in request.facts)
-        return pb.ScoreFactsResponse(scores=self._ranker.score(facts, DIRECTIONS[request.direction]).tolist())
-
-    @_with_status
-    def Describe(self, request: pb.DescribeRequest) -> pb.DescribeResponse:
-        return pb.DescribeResponse(**asdict(self._ranker.describe()))
+DEFAULT_QUEUE = 128
+GRACE_SECONDS = 10.0
+# Every queued call holds a thread. These are left for refusals and health checks.
+_SPARE_THREADS = 64
 
 
 class Server:
@@ -106,38 +33,75 @@ class Server:
         Client(server.address).describe()
     """
 
-    def __init__(self, ranker: RankingApi, host: str = DEFAULT_HOST, port: int = DEFAULT_PORT) -> None:
+    def __init__(
+        self,
+        ranker: Ranker,
+        host: str = DEFAULT_HOST,
+        port: int = DEFAULT_PORT,
+        access: Access | None = None,
+        max_queue: int = DEFAULT_QUEUE,
+    ) -> None:
         if not 0 <= port <= 65535:
             raise InputError(f"port must be from 0 to 65535, not {port}")
         if not host.strip():
             raise InputError("host is empty")
+        access = access or Access()
+        access.check_host(host)
+        self.handlers = Handlers(ranker, access, max_queue)
+        threads = sum(lane.capacity for lane in self.handlers.lanes.values()) + _SPARE_THREADS
         # Without the first option, two servers share a port in silence.
         options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_REQUEST_BYTES)]
-        self._server = grpc.server(ThreadPoolExecutor(_HANDLER_THREADS, "tailrank-grpc"), options=options)
+        self._threads = ThreadPoolExecutor(threads, "tailrank-grpc")
+        self._server = grpc.server(self._threads, options=options)
         self._health = health.HealthServicer()
         self._health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
-        ranking_pb2_grpc.add_RankingServicer_to_server(_Ranking(ranker), self._server)
+        self._stop_metrics: Callable[[], None] = lambda: None
+        ranking_pb2_grpc.add_RankingServicer_to_server(self.handlers, self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         reflection.enable_server_reflection(
             [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
         )
 
         host = f"[{host}]" if ":" in host and not host.startswith("[") else host
+        wanted, credentials = f"{host}:{port}", access.credentials()
         try:
-            self.address = f"{host}:{self._server.add_insecure_port(f'{host}:{port}')}"
+            port = (
+                self._server.add_secure_port(wanted, credentials)
+                if credentials
+                else self._server.add_insecure_port(wanted)
+            )
         except RuntimeError:
-            raise SetupError(
-                f"cannot listen on {host}:{port}: the port is in use, or the address is not this machine's"
-            ) from None
+            raise _cannot_listen(wanted) from None
+        self.address = f"{host}:{port}"
         self._server.start()
+
+    def serve_metrics(self, host: str, port: int) -> str:
+        """Answer Prometheus over HTTP until the server stops. Returns the address."""
+        try:
+            http, _ = start_http_server(port, host, self.handlers.metrics.registry)
+        except OSError:
+            raise _cannot_listen(f"{host}:{port}") from None
+
+        def stop() -> None:
+            http.shutdown()
+            http.server_close()
+
+        self._stop_metrics = stop
+        return f"{host}:{http.server_port}"
 
     def stop(self) -> None:
         """Refuse new calls, and give those in progress time to finish."""
         self._health.enter_graceful_shutdown()
-        self._server.stop(_GRACE_SECONDS).wait()
+        self._server.stop(GRACE_SECONDS).wait()
+        self._threads.shutdown()
+        self._stop_metrics()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
+
+
+def _cannot_listen(address: str) -> SetupError:
+    return SetupError(f"cannot listen on {address}: the port is in use, or the address is not this machine's")

@@ -1,0 +1,142 @@
+"""One piece of a batch: some rows of the query file, and the lines that answer them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailrank.engine.api import RankingApi
+from tailrank.engine.arrays import Ints
+from tailrank.engine.files.header import FACTS
+from tailrank.engine.results import Explanation, Rankings
+
+_STEP = pa.struct({"relation": pa.string(), "backward": pa.bool_(), "entity": pa.string()})
+_ROLE = pa.struct({"relation": pa.string(), "backward": pa.bool_(), "facts": pa.int64()})
+EXPLANATION = pa.struct(
+    {
+        "paths": pa.list_(
+            pa.struct({"weight": pa.float64(), "start": pa.string(), "steps": pa.list_(_STEP)})
+        ),
+        "contexts": pa.list_(
+            pa.struct({"weight": pa.float64(), "entity": pa.string(), "roles": pa.list_(_ROLE)})
+        ),
+    }
+)
+_SCHEMA = pa.schema(
+    {
+        "row": pa.int64(),
+        "head": pa.string(),
+        "relation": pa.string(),
+        "tail": pa.string(),
+        "rank": pa.int64(),
+        "score": pa.float32(),
+        "error": pa.string(),
+        "supported": pa.bool_(),
+        "known": pa.bool_(),
+        "budget_cut": pa.bool_(),
+        "probability": pa.float32(),
+    }
+)
+_WANTED = ("", "?")
+_NO_ANSWER = "every candidate is already a known answer; include known answers to see them"
+
+
+class Job(NamedTuple):
+    """What is asked of every row."""
+
+    top_k: int
+    candidates: list[str] | None
+    candidate_type: str | None
+    include_known: bool
+    explain: bool
+    nested: bool  # an explanation is a record, not text
+
+    @property
+    def schema(self) -> pa.Schema:
+        why = pa.field("explanation", EXPLANATION if self.nested else pa.string())
+        return _SCHEMA.append(why) if self.explain else _SCHEMA
+
+
+class Piece(NamedTuple):
+    first_row: int
+    rows: list[tuple[Any, ...]]  # head, relation, tail, and its own candidates or None
+    errors: dict[int, str]  # of the rows that are malformed
+
+
+def problem_of(head: str, relation: str, tail: str, own: list[str] | None) -> str | None:
+    if not relation:
+        return "the relation is missing"
+    if head in _WANTED and tail in _WANTED:
+        return "give the head or the tail"
+    if own is not None and not (own and all(own)):
+        return "candidates must be a list of one or more names"
+    if own is not None and head not in _WANTED and tail not in _WANTED:
+        return "a row with both a head and a tail cannot have candidates"
+    return None
+
+
+def explanation_column(explanations: Sequence[Explanation], nested: bool) -> pa.Array:
+    if nested:
+        return pa.array(explanations, EXPLANATION)
+    return pa.array([" | ".join(map(str.strip, each.lines())) for each in explanations], pa.string())
+
+
+def answer_piece(ranker: RankingApi, job: Job, piece: Piece) -> pa.Table:
+    errors = dict(piece.errors)
+    asked: dict[int, tuple[Any, ...]] = {}
+    stated: dict[int, tuple[Any, ...]] = {}
+    for place, (head, relation, tail, own) in enumerate(piece.rows):
+        if place in errors:
+            continue
+        if head in _WANTED or tail in _WANTED:
+            ends = (None, relation, tail) if head in _WANTED else (head, relation, None)
+            asked[place] = (*ends, own) if own else ends
+        else:
+            stated[place] = (head, relation, None, [tail])
+
+    cells = pa.table(
+        [pa.array([row[column] for row in piece.rows], pa.string()) for column in range(3)], FACTS.columns
+    )
+    parts = []
+    scoring = job._replace(candidates=None, candidate_type=None, include_known=True)
+    for group, (top_k, listed, kind, with_known, explain, _) in ((asked, job), (stated, scoring)):
+        if not group:
+            continue
+        rankings = ranker.rank_batch(
+            group.values(), top_k, listed, with_known, explain, True, candidate_type=kind
+        )
+        places = np.array(list(group), np.int64)
+        for query in np.flatnonzero(np.diff(rankings.offsets) == 0).tolist():
+            errors[places.item(query)] = rankings.errors.get(
+                query, _NO_ANSWER + f", or none has the type {kind!r}" * bool(kind)
+            )
+        lines = _answer_lines(cells.take(places), places + piece.first_row, rankings)
+        if explain:
+            lines = lines.append_column(
+                "explanation", explanation_column(rankings.explanations[:], job.nested)
+            )
+        parts.append(lines if group is asked else lines.drop_columns("rank"))
+    if errors:
+        failed = np.array(list(errors), np.int64)
+        messages = pa.array(errors.values(), pa.string())
+        parts.append(
+            cells.take(failed)
+            .append_column("row", [failed + piece.first_row])
+            .append_column("error", messages)
+        )
+    table = pa.concat_tables([job.schema.empty_table(), *parts], promote_options="default")
+    return table.sort_by("row") if errors or len(parts) > 1 else table
+
+
+def _answer_lines(cells: pa.Table, rows: Ints, rankings: Rankings) -> pa.Table:
+    answers = rankings.to_arrow()
+    queries = answers["query"].to_numpy()
+    given = {name: cells[name].take(queries) for name in FACTS.columns}
+    for end in ("head", "tail"):
+        given[end] = pc.if_else(
+            pc.is_in(cells[end], pa.array(_WANTED)).take(queries), answers["entity"], given[end]
+        )
+    found = {name: answers[name] for name in ("rank", "score", "supported", "known", "probability")}
+    return pa.table({"row": rows[queries], **given, **found, "budget_cut": rankings.budget_cut[queries]})

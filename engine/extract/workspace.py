@@ -1,0 +1,83 @@
+"""The arrays that one chunk of queries is worked in.
+
+They are reused, so a query allocates next to nothing.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tailrank.engine.arrays import Floats, SmallInts
+from tailrank.engine.extract.evidence import Evidence, Queries, make_evidence, trimmed
+from tailrank.engine.extract.groups import Groups, make_groups
+from tailrank.engine.extract.search import Search
+from tailrank.engine.extract.walks import Walks, make_walks
+from tailrank.engine.held import hold
+
+# A workspace that grew past this many listed candidates is not kept.
+_MOST_KEPT = 1 << 17
+
+
+class Why(NamedTuple):
+    """What explanations need. It is filled only when they are asked for."""
+
+    trails: SmallInts  # (queries, states, 3) each state's end and its two parents
+    pair_shares: Floats  # (pairs,) of the query token's attention, averaged over heads
+    context_shares: Floats  # (candidates, 2) the same for the origin's context and the candidate's
+
+
+class Room(NamedTuple):
+    walks: Walks
+    groups: Groups
+    evidence: Evidence
+    why: Why
+
+
+class Workspace:
+    def __init__(self, search: Search, entities: int, queries: int, listed: int) -> None:
+        self.limits = entities, queries, listed
+        states = search.budget + 1
+        candidates = listed + queries * min(states, entities)
+        pairs = min(queries * states, candidates * search.max_paths)
+        why = Why(
+            np.empty((queries, states, 3), np.int32),
+            np.empty(pairs, np.float32),
+            np.empty((candidates, 2), np.float32),
+        )
+        groups = make_groups(entities, states, states + listed)
+        self.room = hold(Room(make_walks(search), groups, make_evidence(queries, candidates, pairs), why))
+        self.scratch: Any = None  # the network's own arrays
+        # Of the chunk that it holds now:
+        self.queries = self.paths = self.candidates = 0
+        self.explain = False
+
+    @property
+    def evidence(self) -> Evidence:
+        """Views, which the next chunk overwrites."""
+        return trimmed(self.room.value.evidence, self.queries)
+
+
+class Workspaces:
+    """Lends workspaces to any number of threads."""
+
+    def __init__(self, search: Search) -> None:
+        self._search = search
+        self._free: list[Workspace] = []
+
+    def borrow(self, entities: int, queries: Queries) -> Workspace:
+        count, listed = len(queries.origins), len(queries.listed)
+        try:
+            space = self._free.pop()
+        except IndexError:
+            return Workspace(self._search, entities, count, listed)
+        limits = space.limits
+        if entities <= limits[0] and count <= limits[1] and listed <= limits[2]:
+            return space
+        needs = zip((entities, count, listed), limits, strict=True)
+        return Workspace(
+            self._search, *(limit if need <= limit else need + need // 4 for need, limit in needs)
+        )
+
+    def give_back(self, space: Workspace) -> None:
+        if space.limits[2] <= _MOST_KEPT:
+            self._free.append(space)

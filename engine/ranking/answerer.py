@@ -1,0 +1,162 @@
+"""The best answers to queries by number, on one revision of a graph."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tailrank.engine.arrays import Bools, Floats, Ints
+from tailrank.engine.extract.evidence import Queries, listed_queries, open_queries
+from tailrank.engine.extract.extractor import Extractor
+from tailrank.engine.graph.adjacency import Adjacency, known_answers
+from tailrank.engine.held import hold
+from tailrank.engine.ranking.explain import Reasons, find_reasons, join_reasons
+from tailrank.engine.ranking.probability import Calibration
+from tailrank.engine.ranking.scorer import Scorer
+from tailrank.engine.ranking.shortlist import Shortlist, make_shortlist, revise_shortlist
+from tailrank.engine.ranking.top import ANSWER, ANYONE, UNSURE, Answers, select_top
+
+SHORTLIST_DEPTH = 256
+# A shortlist that had to be deepened is kept, up to this many entries.
+_MOST_SHORTLISTED = 1 << 21
+
+# Each query's distinct candidates, or None for every entity. None in place of the list is None for each.
+Lists = list[Ints | None] | None
+Mapper = Callable[[Callable[[slice], Any], list[slice]], Iterable[Any]]
+
+
+class Wanted(NamedTuple):
+    top_k: int
+    include_known: bool = False
+    explain: bool = False
+
+
+class Top(NamedTuple):
+    answers: Answers  # in the order of the queries, and best first within each
+    cut: Bools  # (queries,)
+    reasons: Reasons | None
+
+
+class Answerer:
+    def __init__(self, scorer: Scorer, calibration: Calibration, shortlist: Shortlist | None = None) -> None:
+        self.scorer = scorer
+        self.calibration = hold(calibration)
+        self._every_role = np.arange(scorer.extractor.search.roles)
+        self._shortlist = hold(shortlist or make_shortlist(scorer, self._every_role, SHORTLIST_DEPTH))
+
+    def after(self, graph: Adjacency, touched: Ints) -> "Answerer":
+        """The answerer of the next revision, in which these entities have new versions."""
+        scorer = replace(self.scorer, extractor=self.scorer.extractor.after(graph, touched))
+        return Answerer(
+            scorer, self.calibration.value, revise_shortlist(self._shortlist.value, scorer, touched)
+        )
+
+    def over(self, extractor: Extractor) -> "Answerer":
+        """The same on a graph that differs only at entities which every query will have as candidates."""
+        return Answerer(
+            replace(self.scorer, extractor=extractor), self.calibration.value, self._shortlist.value
+        )
+
+    @cached_property
+    def _open_list(self) -> Ints:
+        return self.scorer.open_list()
+
+    def top(self, origins: Ints, roles: Ints, lists: Lists, wanted: Wanted, spread: Mapper = map) -> Top:
+        """Any number of queries. `spread` may share their chunks among threads."""
+        sizes = np.full(len(origins), len(self._open_list))
+        for query, listed in enumerate(lists or ()):
+            sizes[query] = sizes[query] if listed is None else len(listed)
+        chunks = self.scorer.chunks(sizes) or [slice(0, 0)]
+
+        def work(chunk: slice) -> Top:
+            top = self.top_of_chunk(origins[chunk], roles[chunk], lists and lists[chunk], wanted)
+            top.answers["query"] += chunk.start
+            return top
+
+        answers, cuts, reasons = zip(*spread(work, chunks), strict=True)
+        # As bytes, since NumPy would copy records field by field.
+        joined = np.concatenate([part.view(np.uint8) for part in answers]).view(ANSWER)
+        return Top(joined, np.concatenate(cuts), join_reasons(reasons) if wanted.explain else None)
+
+    def top_of_chunk(self, origins: Ints, roles: Ints, lists: Lists, wanted: Wanted) -> Top:
+        top_k, include_known, explain = wanted
+        scorer, extractor = self.scorer, self.scorer.extractor
+        queries, choices = self._queries(origins, roles, lists, include_known)
+        space, scores = scorer.score(queries, explain)
+        top_k, shortlist = min(top_k, extractor.entity_count), self._shortlist
+        out = np.empty(
+            int(np.where(choices == ANYONE, top_k, np.minimum(choices, top_k)).sum())
+            if lists
+            else top_k * len(origins),
+            ANSWER,
+        )
+        while (
+            count := select_top(
+                extractor.source,
+                space.room,
+                shortlist,
+                self.calibration,
+                scores,
+                choices,
+                top_k,
+                include_known,
+                out,
+            )
+        ) == UNSURE:
+            shortlist = self._deeper(roles, max(4 * shortlist.value.standings.shape[1], 2 * top_k))
+        answers = out[:count]
+        reasons = find_reasons(scorer, space, answers) if explain else None
+        top = Top(answers, space.room.value.evidence.cut[: len(origins)].copy(), reasons)
+        scorer.release(space)
+        return top
+
+    def scores(self, edges: Ints, spread: Mapper = map) -> Floats:
+        """The score of each row of origin, role, end."""
+        origins, roles, lists, places = _by_query(edges)
+        chunks = self.scorer.chunks(np.array([len(listed) for listed in lists], np.int64))
+        parts = spread(
+            lambda chunk: self.scorer.score_listed(origins[chunk], roles[chunk], lists[chunk]), chunks
+        )
+        scores: Floats = np.concatenate([np.empty(0, np.float32), *parts])[places]
+        return scores
+
+    def judge(self, edges: Ints, spread: Mapper = map) -> Answers:
+        """Each row of origin, role, end as an answer, with its probability."""
+        origins, roles, lists, places = _by_query(edges)
+        wanted = Wanted(max(map(len, lists), default=1), include_known=True)
+        answers = self.top(origins, roles, list(lists), wanted, spread).answers
+        judged: Answers = answers[np.lexsort((answers["entity"], answers["query"]))[places]]
+        return judged
+
+    def _deeper(self, roles: Ints, depth: int) -> Any:
+        depth = min(depth, self.scorer.extractor.entity_count + 1)
+        if depth * len(self._every_role) > _MOST_SHORTLISTED:
+            return hold(make_shortlist(self.scorer, np.unique(roles), depth))
+        shortlist = self._shortlist = hold(make_shortlist(self.scorer, self._every_role, depth))
+        return shortlist
+
+    def _queries(self, origins: Ints, roles: Ints, lists: Lists, include_known: bool) -> tuple[Queries, Ints]:
+        has_prior = self.scorer.has_prior
+        if has_prior and not (lists or include_known):
+            choices = np.empty_like(origins)
+            choices.fill(ANYONE)
+            return open_queries(origins, roles), choices
+        lists = lists or [None] * len(origins)
+        open_lists = [self._open_list] * len(lists)
+        if has_prior and include_known and any(listed is None for listed in lists):
+            offsets, answers = known_answers(self.scorer.extractor.graph, origins, roles)
+            open_lists = np.split(answers, offsets[1:-1])
+        filled = [open_lists[query] if listed is None else listed for query, listed in enumerate(lists)]
+        choices = np.array([ANYONE if listed is None else len(listed) for listed in lists], np.int64)
+        # A probability depends on the best of all answers, so a query that lists candidates is open too.
+        return listed_queries(origins, roles, filled, is_open=has_prior), choices
+
+
+def _by_query(edges: Ints) -> tuple[Ints, Ints, list[Ints], Ints]:
+    """Rows that share an origin and a role share one search. Also returns each row's place in the lists."""
+    distinct, places = np.unique(edges, axis=0, return_inverse=True)
+    starts = np.flatnonzero(np.diff(distinct[:, :2], axis=0, prepend=-1).any(axis=1))
+    origins, roles = distinct[starts, :2].T.copy()
+    return origins, roles, np.split(distinct[:, 2], starts[1:])[: len(starts)], places

@@ -1,0 +1,132 @@
+"""One model over one revision of a graph. It never changes, so a call that holds it sees all of both."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
+
+import numpy as np
+
+from tailrank.engine.api import Batch, Direction, Fact, Options, Query
+from tailrank.engine.arrays import Floats, offsets_of
+from tailrank.engine.bundle import Bundle, checksum
+from tailrank.engine.extract.evidence import open_queries
+from tailrank.engine.extract.extractor import Extractor
+from tailrank.engine.graph.adjacency import answered_queries, both_directions
+from tailrank.engine.graph.served import ServedGraph
+from tailrank.engine.ranking.answerer import Answerer, Mapper, Wanted
+from tailrank.engine.ranking.explain import Explanations, explanations_of
+from tailrank.engine.ranking.numbering import number_batch, number_candidates, number_facts
+from tailrank.engine.ranking.probability import Calibration
+from tailrank.engine.ranking.scorer import Scorer
+from tailrank.engine.results import Candidate, Description, Ranking, Rankings
+from tailrank.engine.runtime.network import Fusion, OnnxNetwork, open_network
+
+_WARMING_QUERIES = 8192
+_WARMING_EDGES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    bundle: Bundle
+    graph: ServedGraph
+    network: OnnxNetwork
+    answerer: Answerer
+
+    @classmethod
+    def open(
+        cls, bundle: Bundle, graph: ServedGraph, device: str, cache_mb: float, fusion: Fusion
+    ) -> "Snapshot":
+        manifest, extractor = bundle.manifest, Extractor(graph.adjacency, bundle.search)
+        network = open_network(bundle, extractor, device, int(cache_mb * 2**20), fusion)
+        scorer = Scorer(extractor, network, manifest.reflexive_flags(), manifest.has_prior)
+        calibration = Calibration.of(manifest.calibration, bundle.search.roles, manifest.has_prior)
+        return cls(bundle, graph, network, Answerer(scorer, calibration))
+
+    @cached_property
+    def model_id(self) -> str:
+        return self.bundle.manifest.model_id
+
+    def warm(self) -> None:
+        """Encode the paths of a sample of the queries that the graph answers, and load the kernels."""
+        graph, scorer = self.graph, self.answerer.scorer
+        runs = len(graph.adjacency.run_roles)
+        count = min(runs, _WARMING_QUERIES, _WARMING_EDGES // self.bundle.search.budget)
+        origins, roles = answered_queries(graph.adjacency, np.linspace(0, runs - 1, count, dtype=np.int64))
+        for chunk in scorer.chunks(np.zeros(count, np.int64)):
+            space = scorer.extractor.fill(open_queries(origins[chunk], roles[chunk]))
+            has_room = self.network.prepare(scorer.extractor, space.evidence)
+            scorer.release(space)
+            if not has_room:
+                break
+        for name in graph.entities.texts[:1]:
+            self.rank_one(Query(name, graph.relations.texts[0], False), Options(10, None, True, True))
+
+    def describe(self) -> Description:
+        manifest, graph = self.bundle.manifest, self.graph
+        return Description(
+            model_id=self.model_id,
+            preset=manifest.preset,
+            device=self.network.device,
+            entities=graph.entity_count,
+            facts=graph.fact_count,
+            relations=list(graph.relations.shown),
+            unknown_relations=dict(graph.unknown_relations),
+            hops=self.bundle.search.hops,
+            budget=self.bundle.search.budget,
+            revision=graph.revision,
+            fingerprint=checksum(f"{manifest.to_json()} {graph.digest} {graph.annotations.digest}".encode())[
+                :16
+            ],
+        )
+
+    def rank_one(self, query: Query, options: Options) -> Ranking:
+        graph = self.graph
+        origin, role = graph.entity(query.entity), 2 * graph.relation(query.relation) + query.for_heads
+        listed = number_candidates(graph, options)
+        answers, cut, reasons = self.answerer.top_of_chunk(
+            np.array([origin]), np.array([role]), None if listed is None else [listed], _wanted(options)
+        )
+        names, new = graph.entities.shown, tuple.__new__
+        why = explanations_of(reasons, names, graph.relations.shown) if reasons else repeat(None)
+        candidates = [
+            new(Candidate, (names[entity], score, supported, known, explanation, probability))
+            for (entity, score, probability, supported, known, _, _, _), explanation in zip(
+                answers.tolist(), why, strict=False
+            )
+        ]
+        return Ranking(candidates, cut.item(), None, graph.revision, self.model_id)
+
+    def rank_many(self, batch: Batch, options: Options, keep_going: bool, spread: Mapper) -> Rankings:
+        graph = self.graph
+        places, origins, roles, lists, errors = number_batch(graph, batch, options, keep_going)
+        answers, cut, reasons = self.answerer.top(origins, roles, lists, _wanted(options), spread)
+        counts, cuts = np.zeros(len(batch.entities), np.int64), np.zeros(len(batch.entities), np.bool_)
+        counts[places], cuts[places] = np.bincount(answers["query"], minlength=len(places)), cut
+        return Rankings(
+            names=graph.entities.shown,
+            offsets=offsets_of(counts),
+            entities=answers["entity"].copy(),
+            scores=answers["score"].copy(),
+            probabilities=answers["probability"].copy(),
+            supported=answers["supported"].copy(),
+            known=answers["known"].copy(),
+            budget_cut=cuts,
+            explanations=Explanations(reasons, graph.entities.shown, graph.relations.shown)
+            if reasons
+            else [],
+            errors=errors,
+            revision=graph.revision,
+            model_id=self.model_id,
+        )
+
+    def score(self, facts: list[Fact], direction: Direction, spread: Mapper) -> Floats:
+        edges = both_directions(number_facts(self.graph, facts)).reshape(2, -1, 3)
+        edges = edges[{"tail": [0], "head": [1], "both": [0, 1]}[direction]]
+        scores: Floats = (
+            self.answerer.scores(edges.reshape(-1, 3), spread).reshape(edges.shape[:2]).mean(axis=0)
+        )
+        return scores
+
+
+def _wanted(options: Options) -> Wanted:
+    return Wanted(options.top_k, options.include_known, options.explain)

@@ -1,0 +1,1 @@
+"""What people review: missing facts, doubtful ones, probabilities, and the page that shows them."""

@@ -1,0 +1,70 @@
+"""The facts of a graph that look most wrong."""
+
+from collections.abc import Iterable, Iterator
+from itertools import count
+
+import numpy as np
+
+from tailrank.engine.arrays import Ints
+from tailrank.engine.extract.extractor import Extractor
+from tailrank.engine.graph.adjacency import triples_of
+from tailrank.engine.graph.editing import Editor
+from tailrank.engine.ranking.answerer import Answerer, Wanted
+from tailrank.engine.ranking.ranker import Ranker
+from tailrank.engine.ranking.snapshot import Snapshot
+from tailrank.engine.ranking.top import ANSWER
+from tailrank.engine.review.findings import (
+    Findings,
+    Progress,
+    chosen_relations,
+    explain_fact,
+    findings_table,
+    mean_of_ends,
+)
+
+_NO_KEYS = np.empty(0, np.int64)
+_AS_LISTED = Wanted(1)
+
+
+def _each_hidden(snapshot: Snapshot, triples: Ints) -> Iterator[Answerer]:
+    """For each fact, an answerer over a private copy of the graph that lacks it."""
+    entities = np.arange(len(snapshot.graph.adjacency.keys))
+    editor = Editor(snapshot.graph.adjacency, snapshot.graph.holds(entities))
+    extractor = Extractor(editor.graph, snapshot.bundle.search)
+    for row in range(len(triples)):
+        # One change puts the last fact back, and takes this one out.
+        extractor = extractor.after(*editor.flip(editor.graph, triples[max(row - 1, 0) : row + 1], _NO_KEYS))
+        yield snapshot.answerer.over(extractor)
+
+
+def audit(
+    ranker: Ranker,
+    top: int | None = 100,
+    relations: Iterable[str] | None = None,
+    explained: int = 0,
+    progress: Progress = lambda *_: None,
+) -> Findings:
+    """The `top` least likely facts, or all of them, each judged on the graph without it.
+
+    audit(Ranker.load("model", "facts.tsv")).table.to_pandas()
+    """
+    snapshot, graph = ranker.snapshot, ranker.graph
+    triples = triples_of(graph.adjacency)
+    triples = triples[np.isin(triples[:, 1], chosen_relations(graph, relations))]
+    judged, done = np.empty((2, len(triples)), ANSWER), count(1)
+
+    def judge(part: slice) -> None:
+        for row, answerer in enumerate(_each_hidden(snapshot, triples[part]), part.start):
+            ends, roles = triples[row, ::2].copy(), 2 * triples[row, 1] + np.arange(2)
+            judged[:, row] = answerer.top_of_chunk(ends, roles, [ends[1:], ends[:1]], _AS_LISTED).answers
+            progress(next(done), len(triples))
+
+    step = max(1, -(-len(triples) // ranker.settings.threads))
+    list(ranker.spread(judge, [slice(start, start + step) for start in range(0, len(triples), step)]))
+    order = np.argsort(mean_of_ends(judged, "probability"), kind="stable")[:top]
+    shown = triples[order[:explained]]
+    explanations = [
+        explain_fact(graph, answerer, fact)
+        for fact, answerer in zip(shown, _each_hidden(snapshot, shown), strict=True)
+    ]
+    return Findings(findings_table(graph, triples, judged, order), explanations)

@@ -1,0 +1,124 @@
+"""The most likely missing facts of a whole graph."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from tailrank.engine.arrays import Floats, Ints
+from tailrank.engine.errors import InputError
+from tailrank.engine.graph.adjacency import both_directions, distinct_triples, triples_of
+from tailrank.engine.ranking.answerer import Wanted
+from tailrank.engine.ranking.probability import RIVALS
+from tailrank.engine.ranking.ranker import Ranker
+from tailrank.engine.ranking.scorer import LAST_SCORE, Scorer
+from tailrank.engine.review.findings import (
+    Findings,
+    Progress,
+    chosen_relations,
+    explain_fact,
+    findings_table,
+    mean_of_ends,
+)
+
+MAX_TOP = 1_000_000
+_FEWEST_QUERIES = 100_000
+_QUERIES_A_FACT = 3
+_QUERIES_AT_ONCE = 4096
+# Answers kept to be judged from their other end, for each that is wanted.
+_POOL = 10
+_SMALLEST_POOL = 10_000
+_STEPS = np.linspace(-40, 20, 1201)
+
+
+def _baselines(scorer: Scorer) -> Floats:
+    """(roles,) the logarithm of the sum of all entities' priors. Scores less this compare across roles."""
+    roles = np.arange(scorer.extractor.search.roles)
+    totals = np.full(len(roles), -np.inf, np.float32)
+    for _, priors in scorer.priors(roles):
+        best = priors.max(axis=1)
+        totals = np.logaddexp(totals, best + np.log(np.exp(priors - best[:, None]).sum(axis=1)))
+    return totals
+
+
+def _promising_queries(
+    scorer: Scorer, roles: Ints, offsets: Floats, wanted: int
+) -> tuple[int, Iterator[tuple[Ints, Ints]]]:
+    """About `wanted` origins and roles: those whose origin is most like an answer in the opposite role."""
+
+    def promise() -> Iterator[tuple[Ints, Floats]]:
+        return ((entities, priors + offsets[:, None]) for entities, priors in scorer.priors(roles ^ 1))
+
+    counts = sum(
+        np.histogram(values.clip(_STEPS[0], _STEPS[-1]), len(_STEPS) - 1, _STEPS[[0, -1]].tolist())[0]
+        for _, values in promise()
+    )
+    above = np.cumsum(np.array(counts)[::-1])
+    step = int(np.searchsorted(above, wanted))
+    least = _STEPS[-2 - step] if step < len(above) - 1 else -np.inf
+
+    def blocks() -> Iterator[tuple[Ints, Ints]]:
+        for entities, values in promise():
+            rows, columns = np.nonzero(values >= least)
+            for start in range(0, len(rows), _QUERIES_AT_ONCE):
+                yield (
+                    entities[columns[start : start + _QUERIES_AT_ONCE]],
+                    roles[rows[start : start + _QUERIES_AT_ONCE]],
+                )
+
+    return int(above[min(step, len(above) - 1)]), blocks()
+
+
+def discover(
+    ranker: Ranker,
+    top: int = 100,
+    relations: Iterable[str] | None = None,
+    explained: int = 0,
+    progress: Progress = lambda *_: None,
+) -> Findings:
+    """The `top` missing facts by their lift: the mean of their two scores, each less its role's baseline.
+
+    discover(Ranker.load("model", "facts.tsv"), relations=["works_at"]).table.to_pandas()
+    """
+    snapshot = ranker.snapshot
+    graph, answerer, scorer = snapshot.graph, snapshot.answerer, snapshot.answerer.scorer
+    if not 1 <= top <= MAX_TOP:
+        raise InputError(f"top must be from 1 to {MAX_TOP:,}, not {top}")
+    if not scorer.has_prior:
+        raise InputError(
+            "discover needs a model of the default or fast preset; paper would score every pair of entities"
+        )
+    facts = np.bincount(triples_of(graph.adjacency)[:, 1], minlength=len(graph.relations))
+    roles = (2 * chosen_relations(graph, relations)[:, None] + (0, 1)).ravel()
+    baselines = _baselines(scorer)
+    offsets = (np.log(facts[roles >> 1] + 0.1) - baselines[roles ^ 1]).astype(np.float32)
+    count, blocks = _promising_queries(
+        scorer, roles, offsets, max(_FEWEST_QUERIES, _QUERIES_A_FACT * facts[roles[::2] >> 1].sum())
+    )
+
+    # A fact's better direction is at least its mean, so the best by one direction hold the best by both.
+    edges, lifts, size, done = (
+        np.empty((0, 3), np.int64),
+        np.empty(0, np.float32),
+        max(_SMALLEST_POOL, _POOL * top),
+        0,
+    )
+    least = LAST_SCORE / 2
+    for origins, asked in blocks:
+        answers = answerer.top(origins, asked, None, Wanted(RIVALS), ranker.spread).answers
+        answers = answers[answers["score"] - baselines[asked[answers["query"]]] > least]
+        found = np.column_stack([origins[answers["query"]], asked[answers["query"]], answers["entity"]])
+        edges, lifts = (
+            np.concatenate([edges, found]),
+            np.append(lifts, answers["score"] - baselines[found[:, 1]]),
+        )
+        if len(lifts) > 2 * size:
+            best = np.argpartition(-lifts, size)[:size]
+            edges, lifts, least = edges[best], lifts[best], lifts[best].min()
+        progress(done := done + len(origins), max(count, done))
+
+    triples = distinct_triples(*(np.where(edges[:, 1:2] & 1, edges[:, ::-1], edges) // (1, 2, 1)).T)
+    judged = answerer.judge(both_directions(triples), ranker.spread)
+    lifts = mean_of_ends(judged, "score") - baselines.reshape(-1, 2).mean(axis=1)[triples[:, 1]]
+    order = np.argsort(-lifts, kind="stable")[:top]
+    table = findings_table(graph, triples, judged, order).add_column(4, "lift", [lifts[order]])
+    return Findings(table, [explain_fact(graph, answerer, fact) for fact in triples[order[:explained]]])
