@@ -1,4 +1,4 @@
-"""Does the path that an explanation puts first matter most? Removes paths from the evidence of top answers."""
+"""Whether the path that an explanation puts first matters most, by taking paths out of the evidence."""
 
 import argparse
 from itertools import pairwise
@@ -14,7 +14,7 @@ from tailrank.engine.ranking.answerer import Wanted
 
 
 def drops(ranker: Ranker, origin: int, role: int) -> tuple[float, float, float] | None:
-    """The fall in the best answer's score without its heaviest path, a random one (the mean), and its best one."""
+    """How far the best answer's score falls without its heaviest path, a random one, and its best one."""
     answerer, query = ranker.snapshot.answerer, (np.array([origin]), np.array([role]))
     best = answerer.top_of_chunk(*query, None, Wanted(1)).answers["entity"]
     paths = len(answerer.scorer.extractor.evidence(listed_queries(*query, [best])).pair_paths)

@@ -31,7 +31,7 @@ _DEADLINE = 2.0
 
 
 class Traffic:
-    """`expected[n]` has each query's scores from a fresh load of the facts with change n; the last has none."""
+    """`expected[n]` has each query's scores from a fresh load with change n; the last has no change."""
 
     def __init__(self, address: str, queries: list[Query], expected: list[np.ndarray]) -> None:
         channel = grpc.insecure_channel(address)
@@ -66,11 +66,10 @@ class Traffic:
     def saturation(self, duration: float) -> float:
         """Answers a second when 64 calls are always in flight."""
         times, room, started = [], threading.Semaphore(64), time.perf_counter()
-        for number in count():
-            room.acquire()
-            if time.perf_counter() - started > duration:
-                return len(times) / duration
-            self._send(number, 0, Counter(), times, room)
+        numbers = count()
+        while room.acquire() and time.perf_counter() - started < duration:
+            self._send(next(numbers), 0, Counter(), times, room)
+        return len(times) / duration
 
     def open_loop(self, rate: float, duration: float) -> dict[str, float]:
         """Calls are sent at random times, whatever has come back. Latency counts from when one was due."""

@@ -1,4 +1,4 @@
-"""Times the exact top 10 of all entities beside the baselines and peers, in one interleaved run on one thread.
+"""Times the exact top 10 of all entities beside baselines and peers, in one interleaved run on one thread.
 
 Every timed pass has a freshly loaded ranker or server, and asks each distinct held-out query once.
 """

@@ -52,7 +52,7 @@ def machine_limits() -> dict[str, float]:
 
 
 def floor(ranker: Ranker, queries: list[Query], limits: dict[str, float]) -> dict[str, float]:
-    """A mean query's work, and its time if arithmetic and reading ran at those limits, and nothing else cost."""
+    """A mean query's work, and its time if only arithmetic and reading cost, and ran at those limits."""
     source, shape = ranker.snapshot.answerer.scorer.extractor, ranker.manifest.shape
     origins, roles = np.array([numbered(ranker, query) for query in queries]).T.copy()
     walks, found = make_walks(source.search), source.evidence(open_queries(origins, roles))

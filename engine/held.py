@@ -3,12 +3,13 @@
 Numba inspects and unpacks every array of a tuple on every call, which would cost more than a query's work.
 """
 
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
-from numba import types
+import numpy as np
+from numba import typeof, types
 from numba.experimental import structref
 
-from tailrank.engine.arrays import kernel
+from tailrank.engine.arrays import Function, kernel
 
 Value = TypeVar("Value")
 
@@ -32,7 +33,30 @@ def _box(value: Any) -> Any:
     return Held(value)
 
 
+def _plain(value: Any) -> Any:
+    """Arrays in C order and writable, so that a kind of tuple always has the same type."""
+    if isinstance(value, np.ndarray):
+        return value if value.flags.carray else value.copy()
+    return type(value)(*map(_plain, value)) if isinstance(value, tuple) else value
+
+
 def hold(value: Value) -> Held[Value]:
-    held: Held[Value] = _box(value)
+    held: Held[Value] = _box(value := _plain(value))
     held.value = value
     return held
+
+
+def direct_kernel(function: Function) -> Function:
+    """A kernel that is called for every query, and never has its arguments' types checked after the first.
+
+    Give it only scalars, held tuples, and arrays in C order of one type each.
+    """
+    compiled: Any = kernel(function)
+    entry = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal entry
+        entry = entry or compiled.compile(tuple(map(typeof, arguments)))
+        return entry(*arguments)
+
+    return cast(Function, call)

@@ -192,7 +192,7 @@ def test_discover_finds_hidden_facts(ranker, graph_rows, hidden, monkeypatch):
     assert len(set(found) - set(graph_rows)) == 30
     assert len(set(found) & set(hidden)) >= 12
     np.testing.assert_allclose(table["score"], ranker.score(found, "both"), atol=TOLERANCE)
-    assert table["lift"].to_pylist() == sorted(table["lift"].to_pylist(), reverse=True)
+    assert table["strength"].to_pylist() == sorted(table["strength"].to_pylist(), reverse=True)
     assert [each.contexts[1].entity for each in explanations] == [fact[2] for fact in found[:5]]
     assert {fact[1] for fact in facts_in(discover(ranker, 5, ["lives_in"]).table)} == {"lives_in"}
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tailrank.engine.arrays import Floats, Ints, SmallInts, kernel
 from tailrank.engine.extract.search import MOST_PENALTY, NEVER, Penalties, Search
-from tailrank.engine.extract.walks import FLOW, MASS, Walks, expand, make_walks
+from tailrank.engine.extract.walks import FLOW, LAST_ROLE, MASS, Walks, expand, make_walks
 from tailrank.engine.graph.adjacency import Adjacency, answered_queries, edges_in_role, leads_to
 
 _QUERIES_A_ROLE = 100
@@ -48,7 +48,7 @@ def _tally(
         for state in range(1, states):
             credit[state] /= max(totals[ends[state]], 1e-30)
         for state in range(states - 1, 0, -1):
-            totals[ends[state]], last = 0, walks.codes[walks.paths[state]] % (search.roles + 1) - 1
+            totals[ends[state]], last = 0, walks.traits[walks.paths[state], LAST_ROLE]
             tallies[_CREDIT, hops[state] - 1, last] += credit[state]
             tallies[_COST, hops[state] - 1, last] += walks.amounts[state, MASS] * size
             for parent in parents[state]:

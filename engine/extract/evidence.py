@@ -1,5 +1,6 @@
 """Everything that the model sees of a batch of queries, as index and feature arrays."""
 
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +23,20 @@ class Queries(NamedTuple):
 
 def open_queries(origins: Ints, roles: Ints) -> Queries:
     """Queries that list no candidates."""
-    return Queries(origins, roles, origins >= 0, np.zeros(len(origins) + 1, np.int64), _NOBODY)
+    return Queries(
+        origins,
+        roles,
+        np.array([True] * len(origins), np.bool_),
+        np.zeros(len(origins) + 1, np.int64),
+        _NOBODY,
+    )
 
 
 def listed_queries(origins: Ints, roles: Ints, lists: list[Ints], is_open: bool = False) -> Queries:
-    first = offsets_of(np.array([len(listed) for listed in lists], np.int64))
-    return Queries(origins, roles, np.full(len(origins), is_open), first, np.concatenate([_NOBODY, *lists]))
+    first = np.array([0, *accumulate(map(len, lists))], np.int64)
+    return Queries(
+        origins, roles, np.array([is_open] * len(origins), np.bool_), first, np.concatenate([_NOBODY, *lists])
+    )
 
 
 class Evidence(NamedTuple):

@@ -51,7 +51,9 @@ class Extractor:
     def fill(self, queries: Queries, explain: bool = False) -> Workspace:
         """A workspace that holds these queries' evidence. Give it back to `spaces` to have it reused."""
         space = self.spaces.borrow(self.entity_count, queries)
-        space.paths, space.candidates = fill(self.source, space.room, explain, *queries)
+        space.paths, space.candidates = fill(
+            self.source, space.room, explain, *map(np.ascontiguousarray, queries)
+        )
         space.queries, space.explain = len(queries.origins), explain
         return space
 
@@ -72,7 +74,7 @@ class Extractor:
         """Tokens for the paths, in order, in blocks that are small enough to encode at once."""
         step = _TOKENS_AT_ONCE // (self.search.hops + 1)
         for start in range(0, max(len(codes), 1), step):
-            yield path_tokens(self.source, codes[start : start + step])
+            yield path_tokens(self.source, np.ascontiguousarray(codes[start : start + step]))
 
     def context_tokens(self, contexts: Ints) -> Iterator[Ints]:
         """The same for contexts. A block is padded to its longest, so sorting them by length saves work."""

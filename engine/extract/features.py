@@ -6,8 +6,7 @@ import numpy as np
 
 from tailrank.engine.arrays import Floats, Ints, inline_kernel, kernel
 from tailrank.engine.extract.search import Search
-from tailrank.engine.extract.tokens import first_role_and_length
-from tailrank.engine.extract.walks import rough_log2
+from tailrank.engine.extract.walks import FIRST_ROLE, LAST_ROLE, Walks, rough_log2
 from tailrank.engine.graph.adjacency import DEGREE, Adjacency, edges_in_role, runs_of, version_of
 
 PATH_FEATURES = 6
@@ -27,9 +26,9 @@ def log_count(count: float) -> np.float32:
 
 @inline_kernel
 def describe_path(
-    search: Search, code: int, role: int, ends: float, hits: float, out: Floats, row: int
+    walks: Walks, path: int, role: int, ends: float, hits: float, out: Floats, row: int
 ) -> None:
-    first, last = first_role_and_length(search, code)[0], code % (search.roles + 1) - 1
+    first, last = walks.traits[path, FIRST_ROLE], walks.traits[path, LAST_ROLE]
     out[row, 0] = log_count(ends)
     # How well this path finds the answers that the origin is already known to have.
     out[row, 1] = log_count(hits)

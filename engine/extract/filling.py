@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Ints, kernel, loop_kernel
+from tailrank.engine.arrays import Bools, Ints, loop_kernel
 from tailrank.engine.extract.evidence import Queries
 from tailrank.engine.extract.features import (
     ENTITY_FEATURES,
@@ -25,10 +25,10 @@ from tailrank.engine.extract.tokens import (
 from tailrank.engine.extract.walks import expand, rough_log2
 from tailrank.engine.extract.workspace import Room
 from tailrank.engine.graph.adjacency import version_of
-from tailrank.engine.held import Held
+from tailrank.engine.held import Held, direct_kernel
 
 
-@kernel
+@direct_kernel
 def fill(
     source: Held[Source],
     room: Held[Room],
@@ -96,7 +96,7 @@ def _fill(source: Source, room: Room, explain: bool, queries: Queries) -> tuple[
                         groups.path_tallies[path, 0],
                         groups.path_tallies[path, 1] - np.float32(known),
                     )
-                    describe_path(search, code, role, ends, hits, out.path_features, row)
+                    describe_path(walks, path, role, ends, hits, out.path_features, row)
                     if not known:
                         groups.path_places[path] = row
                 out.pair_paths[pairs], out.pair_states[pairs] = row, state

@@ -7,8 +7,7 @@ import numpy as np
 from tailrank.engine.arrays import Bools, Floats, Ints, SmallInts, inline_kernel, loop_kernel
 from tailrank.engine.extract.features import ENTITY_FEATURES
 from tailrank.engine.extract.search import Search
-from tailrank.engine.extract.tokens import first_role_and_length
-from tailrank.engine.extract.walks import Walks, place_among
+from tailrank.engine.extract.walks import FIRST_ROLE, LENGTH, Walks, place_among
 from tailrank.engine.graph.adjacency import Adjacency, edge_at, edges_in_role, leads_to
 from tailrank.engine.hashing import scramble
 
@@ -87,10 +86,9 @@ def group_states(
 
 
 @inline_kernel
-def _may_circle_back(search: Search, code: int, role: int) -> bool:
+def _may_circle_back(search: Search, walks: Walks, path: int, role: int) -> bool:
     """Whether a walk with this path could leave by a known answer's own edge, and come round to it again."""
-    first, length = first_role_and_length(search, code)
-    return first == role and length > 3 and not search.simple
+    return walks.traits[path, FIRST_ROLE] == role and walks.traits[path, LENGTH] > 3 and not search.simple
 
 
 @inline_kernel
@@ -99,7 +97,7 @@ def choose_states(search: Search, walks: Walks, groups: Groups, group: int, role
     chosen, count, state = groups.chosen, 0, groups.last_state[group]
     while state >= 0:
         path = walks.paths[state]
-        circular = groups.known[group] and _may_circle_back(search, walks.codes[path], role)
+        circular = groups.known[group] and _may_circle_back(search, walks, path, role)
         if groups.path_owners[path] != group and not circular:
             groups.path_owners[path] = group
             chosen[count] = state

@@ -13,7 +13,7 @@ from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.walks import rough_log2
 from tailrank.engine.graph.adjacency import SIZE, Adjacency, runs_of, version_of
 from tailrank.engine.hashing import scramble
-from tailrank.engine.held import Held
+from tailrank.engine.held import Held, direct_kernel
 
 PADDING = 0
 PATH_CLASS = HEAD_CLASS = 1
@@ -38,14 +38,14 @@ def path_variants(search: Search) -> int:
 
 
 @inline_kernel
-def first_role_and_length(search: Search, code: int) -> tuple[int, int]:
-    length = int(code > 0)
-    while code > search.roles:
+def path_length(search: Search, code: int) -> int:
+    length = 0
+    while code:
         code, length = code // (search.roles + 1), length + 1
-    return code - 1, length
+    return length
 
 
-@kernel
+@direct_kernel
 def path_tokens(source: Held[Source], codes: Ints) -> Ints:
     """(paths, hops + 1) tokens."""
     search = source.value.search
@@ -54,8 +54,7 @@ def path_tokens(source: Held[Source], codes: Ints) -> Ints:
     for path in range(len(codes)):
         tokens[path, 0] = PATH_CLASS
         code = codes[path]
-        _, length = first_role_and_length(search, code)
-        for place in range(length - 1, -1, -1):
+        for place in range(path_length(search, code) - 1, -1, -1):
             role, code = code % base - 1, code // base
             undoes = not search.simple and code % base - 1 == role ^ 1
             tokens[path, place + 1] = FIRST_ROLE_TOKEN + (2 * place + undoes) * search.roles + role

@@ -21,8 +21,9 @@ _BANDS = NEVER
 _FAINTEST_BAND = 143
 _ONE_AS_BITS = 0x3F800000
 
-# Columns of `Walks.amounts`, and of `Walks.offers`.
+# Columns of `Walks.amounts`, `traits` and `offers`.
 COUNT, MASS, FLOW = range(3)
+_STATES, FIRST_ROLE, LAST_ROLE, LENGTH = range(4)
 _STATE, _RUN, _BAND, _CHANCE = range(4)
 
 
@@ -38,7 +39,7 @@ class Walks(NamedTuple):
     amounts: Floats  # (states, 3) walks merged, the walker's chance of them, and that chance given the path
     codes: Ints  # (paths,) the path's roles, each plus one, as digits in base roles + 1
     fitting: Bools  # (paths,) it is a single edge, or it ends at the kind of entity that was asked for
-    path_sizes: SmallInts  # (paths,) its states
+    traits: SmallInts  # (paths, 4) its number of states, its first and last roles, and its length
     state_keys: Ints  # (states,) path and end, for merging
     state_slots: SmallInts
     path_slots: SmallInts
@@ -55,7 +56,7 @@ def make_walks(search: Search) -> Walks:
         np.empty((states, 3), np.float32),
         np.empty(states, np.int64),
         np.empty(states, np.bool_),
-        np.empty(states, np.int32),
+        np.empty((states, 4), np.int32),
         np.empty(states, np.int64),
         np.empty(2 * slots_for(states), np.int32),
         np.empty(2 * slots_for(states), np.int32),
@@ -160,14 +161,15 @@ def expand(
         amounts,
         codes,
         fitting,
-        path_sizes,
+        traits,
         state_keys,
         state_slots,
         path_slots,
         _,
         offers,
     ) = walks
-    ends[0], paths[0], codes[0], path_sizes[0], parents[0, 0], parents[0, 1] = origin, 0, 0, 1, -1, -1
+    ends[0], paths[0], codes[0], parents[0, 0], parents[0, 1] = origin, 0, 0, -1, -1
+    traits[0, _STATES], traits[0, FIRST_ROLE], traits[0, LAST_ROLE], traits[0, LENGTH] = 1, -1, -1, 0
     amounts[0, COUNT] = amounts[0, MASS] = amounts[0, FLOW] = 1
     begin, states, path_count, left, cut = 0, 1, 1, search.budget, False
     fits, fitting[0] = search.fits[role], True
@@ -197,7 +199,7 @@ def expand(
             # Walks that came from two different entities may each go on to the other's.
             previous = ends[parents[state, 0]] if state > 0 and parents[state, 1] < 0 else origin
             # What follows a path's only state can meet no other walk.
-            alone = path_sizes[paths[state]] == 1
+            alone = traits[paths[state], _STATES] == 1
             # Edges are in hash order, so a window of them is a sample.
             skip = sample_seed % size if taken < size else 0
             mass, flow = (
@@ -217,14 +219,20 @@ def expand(
                     code = codes[paths[state]] * (search.roles + 1) + last_role + 1
                     path = path_count if alone else intern(path_slots, path_mask, codes, path_count, code)
                     if path == path_count:
-                        codes[path], fitting[path], path_sizes[path] = code, hop == 0 or fits[last_role], 0
+                        codes[path], fitting[path] = code, hop == 0 or fits[last_role]
+                        traits[path, _STATES], traits[path, LAST_ROLE], traits[path, LENGTH] = (
+                            0,
+                            last_role,
+                            hop + 1,
+                        )
+                        traits[path, FIRST_ROLE] = traits[paths[state], FIRST_ROLE] if hop else last_role
                         path_count += 1
                 child = states
                 if not (search.simple or alone):
                     child = intern(state_slots, state_mask, state_keys, states, (path << 32) | target)
                 if child == states:
                     states += 1
-                    path_sizes[path] += 1
+                    traits[path, _STATES] += 1
                     ends[child], paths[child], parents[child, 0], parents[child, 1] = target, path, state, -1
                     amounts[child, COUNT], amounts[child, MASS], amounts[child, FLOW] = (
                         amounts[state, COUNT],

@@ -129,6 +129,10 @@ class ServedGraph:
             held[held] = current_versions(self.adjacency, entities[held])[:, PRESENT]
         return held
 
+    def is_whole_range(self, lowest: int, highest: int) -> bool:
+        """A quick yes for `holds`, on a graph that has lost no entity."""
+        return lowest >= 0 and highest < self.entity_count == len(self.adjacency.keys)
+
     def find(self, names: Iterable[str]) -> Ints:
         """The number of each entity, or -1."""
         numbers = self.entities.find(names)
@@ -137,8 +141,7 @@ class ServedGraph:
 
     def entity(self, name: str) -> int:
         number = self.entities.numbers.get(name, -1)
-        # Most graphs have lost no entity.
-        if not 0 <= number < self.entity_count == len(self.adjacency.keys) and not self._holds_one(number):
+        if not self.is_whole_range(number, number) and not self._holds_one(number):
             raise self.unknown(name)
         return number
 

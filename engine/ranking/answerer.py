@@ -86,12 +86,12 @@ class Answerer:
         queries, choices = self._queries(origins, roles, lists, include_known)
         space, scores = scorer.score(queries, explain)
         top_k, shortlist = min(top_k, extractor.entity_count), self._shortlist
-        out = np.empty(
-            int(np.where(choices == ANYONE, top_k, np.minimum(choices, top_k)).sum())
-            if lists
-            else top_k * len(origins),
-            ANSWER,
+        room = (
+            top_k * len(origins)
+            if not lists
+            else sum(top_k if each is None else min(top_k, len(each)) for each in lists)
         )
+        out = np.empty(room, ANSWER)
         while (
             count := select_top(
                 extractor.source,
@@ -140,9 +140,7 @@ class Answerer:
     def _queries(self, origins: Ints, roles: Ints, lists: Lists, include_known: bool) -> tuple[Queries, Ints]:
         has_prior = self.scorer.has_prior
         if has_prior and not (lists or include_known):
-            choices = np.empty_like(origins)
-            choices.fill(ANYONE)
-            return open_queries(origins, roles), choices
+            return open_queries(origins, roles), np.array([ANYONE] * len(origins), np.int64)
         lists = lists or [None] * len(origins)
         open_lists = [self._open_list] * len(lists)
         if has_prior and include_known and any(listed is None for listed in lists):

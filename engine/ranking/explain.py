@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, cast, overload
 
 import numpy as np
 
-from tailrank.engine.arrays import Floats, Ints, Real, SmallInts, inline_kernel, kernel, offsets_of
+from tailrank.engine.arrays import Floats, Ints, Real, SmallInts, inline_kernel, offsets_of
 from tailrank.engine.extract.evidence import listed_queries
-from tailrank.engine.extract.tokens import Source, first_role_and_length, reverse_path
+from tailrank.engine.extract.tokens import Source, path_length, reverse_path
 from tailrank.engine.extract.walks import place_among
 from tailrank.engine.extract.workspace import Room, Workspace
 from tailrank.engine.graph.adjacency import SIZE, Adjacency, runs_of
-from tailrank.engine.held import Held
+from tailrank.engine.held import Held, direct_kernel
 from tailrank.engine.ranking.scorer import Scorer
 from tailrank.engine.ranking.top import Answers
 from tailrank.engine.results import Context, Explanation, Path, Role, Step
@@ -58,7 +58,7 @@ def _list_roles(graph: Adjacency, entity: int, sizes: Floats, runs: Ints, items:
     return count
 
 
-@kernel
+@direct_kernel
 def _trace(
     source: Held[Source],
     room: Held[Room],
@@ -94,7 +94,7 @@ def _trace(
                 -1,
             )
             code = code if found.roles[query] == found.asked_roles[query] else reverse_path(search, code)
-            length = first_role_and_length(search, code)[1]
+            length = path_length(search, code)
             for item in range(used + length - 1, used - 1, -1):
                 here, parent = why.trails[query, state, 0], why.trails[query, state, 1]
                 items[item, 0], items[item, 1], code = (

@@ -1,5 +1,6 @@
 """From the names in a request to numbers that kernels can trust."""
 
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -25,11 +26,11 @@ class Numbered(NamedTuple):
 
 
 def _number_list(graph: ServedGraph, names: list[str], kind: str | None, suggest: bool = True) -> Ints:
-    numbers = graph.find(names)
-    if numbers.min() < 0:
-        raise graph.unknown(names[numbers.argmin()], suggest)
     # A set, since a name and its label are one entity.
-    numbers = np.fromiter(set(numbers.tolist()), np.int64)
+    distinct = set(map(graph.entities.numbers.get, names, repeat(-1)))
+    numbers = np.fromiter(distinct, np.int64, len(distinct))
+    if not graph.is_whole_range(min(distinct), max(distinct)) and not graph.holds(numbers).all():
+        raise graph.unknown(names[graph.find(names).argmin()], suggest)
     return numbers if kind is None else numbers[np.isin(numbers, graph.of_type(kind))]
 
 

@@ -6,13 +6,13 @@ from typing import Protocol
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Floats, Ints, kernel, offsets_of
+from tailrank.engine.arrays import Bools, Floats, Ints, offsets_of
 from tailrank.engine.errors import ModelError
 from tailrank.engine.extract.evidence import Queries, listed_queries
 from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.extract.workspace import Room, Workspace
 from tailrank.engine.graph.adjacency import PRESENT, current_versions
-from tailrank.engine.held import Held
+from tailrank.engine.held import Held, direct_kernel
 
 # The score of a query's own entity in a relation that had no self-loops in training.
 LAST_SCORE = -10_000.0
@@ -33,7 +33,7 @@ class Network(Protocol):
         """(roles, entities) the score of an entity that no path reaches, if the model has a prior."""
 
 
-@kernel
+@direct_kernel
 def _settle(room: Held[Room], scores: Floats, reflexive: Bools) -> bool:
     """Put each query's own entity last. Returns whether every score was finite."""
     evidence, finite = room.value.evidence, True

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrank.engine.arrays import Floats, Ints, inline_kernel, kernel, loop_kernel
+from tailrank.engine.arrays import Floats, Ints, inline_kernel, loop_kernel
 from tailrank.engine.extract.tokens import Source
 from tailrank.engine.extract.walks import place_among
 from tailrank.engine.extract.workspace import Room
 from tailrank.engine.graph.adjacency import Adjacency, edges_in_role, leads_to
-from tailrank.engine.held import Held
+from tailrank.engine.held import Held, direct_kernel
 from tailrank.engine.ranking.probability import RIVALS, Calibration, probability_of
 from tailrank.engine.ranking.shortlist import Shortlist
 from tailrank.engine.ranking.standings import (
@@ -83,7 +83,7 @@ def _log_sum(standings: Ints) -> float:
     return log_sum
 
 
-@kernel
+@direct_kernel
 def select_top(
     source: Held[Source],
     room: Held[Room],

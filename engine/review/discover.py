@@ -11,13 +11,14 @@ from tailrank.engine.ranking.answerer import Wanted
 from tailrank.engine.ranking.probability import RIVALS
 from tailrank.engine.ranking.ranker import Ranker
 from tailrank.engine.ranking.scorer import LAST_SCORE, Scorer
+from tailrank.engine.ranking.top import Answers
 from tailrank.engine.review.findings import (
     Findings,
     Progress,
+    baselines_of,
     chosen_relations,
     explain_fact,
     findings_table,
-    mean_of_ends,
 )
 
 MAX_TOP = 1_000_000
@@ -28,16 +29,6 @@ _QUERIES_AT_ONCE = 4096
 _POOL = 10
 _SMALLEST_POOL = 10_000
 _STEPS = np.linspace(-40, 20, 1201)
-
-
-def _baselines(scorer: Scorer) -> Floats:
-    """(roles,) the logarithm of the sum of all entities' priors. Scores less this compare across roles."""
-    roles = np.arange(scorer.extractor.search.roles)
-    totals = np.full(len(roles), -np.inf, np.float32)
-    for _, priors in scorer.priors(roles):
-        best = priors.max(axis=1)
-        totals = np.logaddexp(totals, best + np.log(np.exp(priors - best[:, None]).sum(axis=1)))
-    return totals
 
 
 def _promising_queries(
@@ -75,7 +66,7 @@ def discover(
     explained: int = 0,
     progress: Progress = lambda *_: None,
 ) -> Findings:
-    """The `top` missing facts by their lift: the mean of their two scores, each less its role's baseline.
+    """The `top` missing facts, by the mean of their strength as a tail and as a head.
 
     discover(Ranker.load("model", "facts.tsv"), relations=["works_at"]).table.to_pandas()
     """
@@ -89,36 +80,38 @@ def discover(
         )
     facts = np.bincount(triples_of(graph.adjacency)[:, 1], minlength=len(graph.relations))
     roles = (2 * chosen_relations(graph, relations)[:, None] + (0, 1)).ravel()
-    baselines = _baselines(scorer)
+    baselines = baselines_of(scorer)
     offsets = (np.log(facts[roles >> 1] + 0.1) - baselines[roles ^ 1]).astype(np.float32)
     count, blocks = _promising_queries(
         scorer, roles, offsets, max(_FEWEST_QUERIES, _QUERIES_A_FACT * facts[roles[::2] >> 1].sum())
     )
 
+    def strengths_of(answers: Answers, asked: Ints) -> Floats:
+        # A score is against its role's baseline; a relation with more facts is missing more.
+        found: Floats = (
+            answers["score"] - baselines[asked] + answers["log_share"] + np.log(facts[asked >> 1] + 0.1)
+        )
+        return found
+
     # A fact's better direction is at least its mean, so the best by one direction hold the best by both.
-    edges, lifts, size, done = (
-        np.empty((0, 3), np.int64),
-        np.empty(0, np.float32),
-        max(_SMALLEST_POOL, _POOL * top),
-        0,
-    )
-    least = LAST_SCORE / 2
+    edges, strengths = np.empty((0, 3), np.int64), np.empty(0)
+    size, least, done = max(_SMALLEST_POOL, _POOL * top), LAST_SCORE / 2, 0
     for origins, asked in blocks:
         answers = answerer.top(origins, asked, None, Wanted(RIVALS), ranker.spread).answers
-        answers = answers[answers["score"] - baselines[asked[answers["query"]]] > least]
         found = np.column_stack([origins[answers["query"]], asked[answers["query"]], answers["entity"]])
-        edges, lifts = (
-            np.concatenate([edges, found]),
-            np.append(lifts, answers["score"] - baselines[found[:, 1]]),
+        theirs = strengths_of(answers, found[:, 1])
+        edges, strengths = (
+            np.concatenate([edges, found[theirs > least]]),
+            np.append(strengths, theirs[theirs > least]),
         )
-        if len(lifts) > 2 * size:
-            best = np.argpartition(-lifts, size)[:size]
-            edges, lifts, least = edges[best], lifts[best], lifts[best].min()
+        if len(edges) > 2 * size:
+            best = np.argpartition(-strengths, size)[:size]
+            edges, strengths, least = edges[best], strengths[best], strengths[best].min()
         progress(done := done + len(origins), max(count, done))
 
     triples = distinct_triples(*(np.where(edges[:, 1:2] & 1, edges[:, ::-1], edges) // (1, 2, 1)).T)
-    judged = answerer.judge(both_directions(triples), ranker.spread)
-    lifts = mean_of_ends(judged, "score") - baselines.reshape(-1, 2).mean(axis=1)[triples[:, 1]]
-    order = np.argsort(-lifts, kind="stable")[:top]
-    table = findings_table(graph, triples, judged, order).add_column(4, "lift", [lifts[order]])
-    return Findings(table, [explain_fact(graph, answerer, fact) for fact in triples[order[:explained]]])
+    judged = answerer.judge(edges := both_directions(triples), ranker.spread)
+    means = strengths_of(judged, edges[:, 1]).reshape(2, -1).mean(axis=0)
+    order = np.argsort(-means, kind="stable")[:top]
+    explanations = [explain_fact(graph, answerer, fact) for fact in triples[order[:explained]]]
+    return Findings(findings_table(graph, triples, judged, order, means), explanations)

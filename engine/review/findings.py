@@ -11,6 +11,7 @@ from tailrank.engine.graph.facts import named_table
 from tailrank.engine.graph.served import ServedGraph
 from tailrank.engine.ranking.answerer import Answerer, Wanted
 from tailrank.engine.ranking.explain import explanations_of
+from tailrank.engine.ranking.scorer import Scorer
 from tailrank.engine.ranking.top import Answers
 from tailrank.engine.results import Explanation
 
@@ -19,7 +20,7 @@ Progress = Callable[[int, int], None]
 
 
 class Findings(NamedTuple):
-    table: pa.Table  # rank, head, relation, tail, score, probability, supported
+    table: pa.Table  # rank, head, relation, tail, strength, score, probability, supported
     explanations: list[Explanation]  # of the first rows
 
 
@@ -29,14 +30,29 @@ def chosen_relations(graph: ServedGraph, names: Iterable[str] | None) -> Ints:
     return np.unique([graph.relation(name) for name in ([names] if isinstance(names, str) else names)])
 
 
+def baselines_of(scorer: Scorer) -> Floats:
+    """(roles,) the logarithm of the sum of all entities' priors. Scores less this compare across roles."""
+    roles = np.arange(scorer.extractor.search.roles)
+    if not scorer.has_prior:
+        return np.zeros(len(roles), np.float32)
+    totals = np.full(len(roles), -np.inf, np.float32)
+    for _, priors in scorer.priors(roles):
+        best = priors.max(axis=1)
+        totals = np.logaddexp(totals, best + np.log(np.exp(priors - best[:, None]).sum(axis=1)))
+    return totals
+
+
 def mean_of_ends(judged: Answers, field: str) -> Floats:
     """`judged` has all the facts as tails, then all as heads."""
     means: Floats = judged[field].reshape(2, -1).mean(axis=0)
     return means
 
 
-def findings_table(graph: ServedGraph, triples: Ints, judged: Answers, order: Ints) -> pa.Table:
+def findings_table(
+    graph: ServedGraph, triples: Ints, judged: Answers, order: Ints, strengths: Floats
+) -> pa.Table:
     table = named_table(triples[order], graph.entities.shown, graph.relations.shown)
+    table = table.append_column("strength", [strengths[order].astype(np.float32)])
     for name in ("score", "probability"):
         table = table.append_column(name, [mean_of_ends(judged, name)[order]])
     table = table.append_column("supported", [mean_of_ends(judged, "supported")[order] > 0])

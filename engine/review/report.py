@@ -32,12 +32,12 @@ _CHECKED_FACTS = 1000
 _ABOUT = {
     "discover": (
         "Likely missing facts",
-        "Facts that the graph lacks, by lift: how far each stands out among the answers of its relation. A "
+        "Facts that the graph lacks, strongest first. A "
         "probability holds if its head and its tail are each missing a fact of that relation.",
     ),
     "audit": (
         "Doubtful facts",
-        "Facts of the graph, least likely first. Each was judged on the graph without it. A fact with "
+        "Facts of the graph, weakest first. Each was judged on the graph without it. A fact with "
         "no path may "
         "be wrong, or only lack evidence.",
     ),

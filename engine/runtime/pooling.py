@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Floats, Ints, aligned_floats, kernel
+from tailrank.engine.arrays import Floats, Ints, aligned_floats
 from tailrank.engine.extract.features import CANDIDATE_FEATURES, ENTITY_FEATURES, PAIR_FEATURES, PATH_FEATURES
 from tailrank.engine.extract.workspace import Room
-from tailrank.engine.held import Held
-from tailrank.engine.runtime.lanes import clamped_exp, fold, lane, load, log, store, total
+from tailrank.engine.held import Held, direct_kernel
+from tailrank.engine.runtime.lanes import clamped_exp, fold, lane, load, log, prefetch, store, total
 from tailrank.engine.runtime.layout import KEY, LOGIT_LIMIT, QUERY, STATE, VALUE, FusionWeights
 from tailrank.engine.runtime.tables import Shelf
 
@@ -45,7 +45,7 @@ def make_scratch(room: Room, width: int, heads: int) -> Scratch:
     )
 
 
-@kernel
+@direct_kernel
 def add_offsets(scratch: Held[Scratch], candidates: int, read: Floats, scores: Floats) -> None:
     """Put together the scores of all candidates, given what the network `read` for some."""
     offsets, places = scratch.value.offsets, scratch.value.places
@@ -62,7 +62,9 @@ Pool = Callable[[Held[FusionWeights], Held[Shelf], Held[Shelf], Held[Room], Held
 def pooling_kernel(width: int, heads: int, enriched: bool) -> Pool:
     """The kernel for one shape of model. It returns the number of candidates that need the network."""
 
-    @kernel
+    path_row, context_row = 2 * width, 4 * width
+
+    @direct_kernel
     def pool(
         model: Held[FusionWeights],
         path_table: Held[Shelf],
@@ -76,7 +78,11 @@ def pooling_kernel(width: int, heads: int, enriched: bool) -> Pool:
         paths, contexts = path_table.value.vectors, context_table.value.vectors
         found, why = room.value.evidence, room.value.why
         path_rows, context_rows, path_terms, pair_weights, offsets, places, states, attended = scratch.value
-        count = 0
+        count, last_path, last_context = (
+            0,
+            found.first_path[queries] - 1,
+            queries + found.first_candidate[queries] - 1,
+        )
         for query in range(queries):
             role, origin, first_path = found.roles[query], context_rows[query], found.first_path[query]
             state = (
@@ -111,6 +117,7 @@ def pooling_kernel(width: int, heads: int, enriched: bool) -> Pool:
             state = state + load(statistics, heads + CANDIDATE_FEATURES, 0, width)
 
             for path in range(first_path, found.first_path[query + 1]):
+                prefetch(paths, path_rows[min(path + 6, last_path)], path_row)
                 logits = fold(asker * load(paths, path_rows[path], 0, width), heads)
                 values = load(paths, path_rows[path], width, width)
                 for feature in range(PATH_FEATURES * enriched):
@@ -121,6 +128,7 @@ def pooling_kernel(width: int, heads: int, enriched: bool) -> Pool:
                 store(path_terms, path - first_path, width, logits)
 
             for candidate in range(found.first_candidate[query], found.first_candidate[query + 1]):
+                prefetch(contexts, context_rows[min(queries + candidate + 3, last_context)], context_row)
                 context = context_rows[queries + candidate]
                 first, last = found.first_pair[candidate], found.first_pair[candidate + 1]
                 weight = clamped_exp(

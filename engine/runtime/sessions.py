@@ -77,10 +77,12 @@ class Session:
             self._session = runtime.InferenceSession(model, options, providers=[_CPU])
         self._session.disable_fallback()
         self._outputs = [result.name for result in self._session.get_outputs()]
+        # The Python wrapper's checks take a tenth of a query's time, and the native session repeats them.
+        self._run = self._session._sess.run
 
     def run(self, inputs: dict[str, NDArray[Any]]) -> list[Floats]:
         """The cheapest call, for inputs that are all on the host."""
-        results: list[Floats] = self._session.run(self._outputs, inputs)
+        results: list[Floats] = self._run(self._outputs, inputs, None)
         return results
 
     def run_bound(self, inputs: Inputs, outputs: int = 1) -> list[Floats]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tailrank.engine.arrays import Floats, Ints, SmallInts, kernel, loop_kernel
 from tailrank.engine.hashing import intern, slot_of, slots_for
-from tailrank.engine.held import Held, hold
+from tailrank.engine.held import Held, direct_kernel, hold
 from tailrank.engine.runtime.sessions import Device, DeviceArray, Session
 
 # A row's key, and up to four slots of the hash table.
@@ -21,7 +21,7 @@ class Shelf(NamedTuple):
     vectors: Floats  # (rows, width); empty on CUDA
 
 
-@kernel
+@direct_kernel
 def _find(shelf: Held[Shelf], keys: Ints, rows: Ints, count: int) -> int:
     """The row of each of the first keys, or -1. Returns how many are missing."""
     slots, stored, _ = shelf.value
@@ -52,7 +52,7 @@ def _index(slots: SmallInts, stored: Ints, first: int, last: int) -> None:
         slots[slot_of(slots, len(slots) - 1, stored, stored[row])] = row
 
 
-@kernel
+@direct_kernel
 def _publish(shelf: Held[Shelf], first: int, last: int, rows: Ints, count: int) -> None:
     _index(shelf.value.slots, shelf.value.keys, first, last)
     for place in range(count):
