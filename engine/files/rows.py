@@ -75,7 +75,7 @@ def read_rows(path: FilePath, encoding: str) -> Iterator[Rows]:
 
 
 def read_sheet(path: FilePath) -> Iterator[Rows]:
-    """The first sheet of a workbook that holds anything."""
+    """The first sheet of a workbook that holds a table, and not just a column of notes."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -85,6 +85,7 @@ def read_sheet(path: FilePath) -> Iterator[Rows]:
             ]
     except CalamineError as error:
         raise InputError(f"cannot read {path} as a workbook: {error}") from None
+    sheets.sort(key=lambda sheet: sheet.width < 2)
     if len(sheets) > 1:
         log.warning(
             "%s: only the sheet %r was read, and not %r.",
