@@ -74,7 +74,7 @@ class Ultra:
 
 
 def mined_rules(work: Path, name: str, dataset: Dataset) -> list[Path]:
-    """Rules without entities from AnyBURL, which PyClause ships, for each of two longest lengths."""
+    """Cyclic rules from AnyBURL, which PyClause ships, for each of two longest lengths."""
     from clause import Learner
 
     files = [work / "rules" / f"{name}-{length}" / "rules.txt" for length in _RULE_LENGTHS]
@@ -111,11 +111,14 @@ class PyClause:
         self._loader = Loader(self._options.get("loader"))
         self._loader.load_data(str(graph))
         self.relations = set(self._loader.get_relation_index())
-        # It refuses a rule with a relation that the graph lacks, and no such rule can fire.
+        # A rule that names an entity of the training graph, or a relation that this one lacks, cannot fire.
         usable = [
             line
             for line in rules.read_text().splitlines()
-            if set(re.findall(r"(\S+)\(\w,\w\)", line)) <= self.relations
+            if all(
+                re.fullmatch(r"[A-Z],[A-Z]", ends) and name in self.relations
+                for name, ends in re.findall(r"(\S+)\((\S+)\)", line)
+            )
         ]
         self._loader.load_rules(
             [line.split("\t")[3] for line in usable],

@@ -24,7 +24,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from models import add_folder_options, trained_model
 from peers import PyClause, Ultra, has_pyclause, has_ultra, mined_rules
 from plot import draw
-from stages import floor, machine_limits, stage_times
+from stages import floor, machine_limits, scoring_seconds, stage_times
 from targets import check_targets, print_figures
 from timing import (
     Query,
@@ -147,8 +147,9 @@ def measure(options: argparse.Namespace, name: str, limits: dict[str, float]) ->
             "CUDA": lambda: load(device="cuda").rank_batch,
             "CUDA, 2 threads": lambda: load(device="cuda", threads=2).rank_batch,
         }
+        scoring = {device: scoring_seconds(load(device=device), queries) for device in ("cpu", "cuda")}
     except SetupError:
-        pass
+        scoring = None
     times = defaultdict(list)
     for _ in range(3):
         for route, make in batches.items():
@@ -184,6 +185,7 @@ def measure(options: argparse.Namespace, name: str, limits: dict[str, float]) ->
             for kind in ("single", "batch")
         },
         "work": floor(ranker, queries[:_SINGLE_CALLS], limits),
+        "scoring seconds": scoring,
         "load seconds": seconds(load),
         "tailrank rank": run_command(*first),
         "long run": long_run(models["default"], dataset.graph) if name == _SHOWN_GRAPH else None,

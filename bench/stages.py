@@ -42,6 +42,18 @@ def stage_times(ranker: Ranker, queries: list[Query], batch: bool) -> dict[str, 
     return {stage: 1e6 * amount / len(queries) for stage, amount in spent.items()}
 
 
+def scoring_seconds(ranker: Ranker, queries: list[Query]) -> float:
+    """What a batch takes without its search and its top k, on whichever device the ranker has."""
+    scorer = ranker.snapshot.answerer.scorer
+    origins, roles = np.array([numbered(ranker, query) for query in queries]).T.copy()
+    spent = 0.0
+    for chunk in scorer.chunks(np.zeros_like(origins)):
+        space = scorer.extractor.fill(open_queries(origins[chunk], roles[chunk]))
+        spent += seconds(scorer.network.fuse, scorer.extractor, space)
+        scorer.release(space)
+    return spent
+
+
 def machine_limits() -> dict[str, float]:
     """A second, on one core: multiply-adds in a large product, and bytes copied within the last cache."""
     matrix, source, target = torch.randn(512, 512), np.ones(1 << 22, np.uint8), np.ones(1 << 22, np.uint8)

@@ -144,6 +144,14 @@ def _targets(results: dict[str, dict]) -> Iterator[Target]:
         1,
     )
     yield (
+        "CUDA scoring over one core",
+        ratios(
+            lambda _, __, result: result["scoring seconds"]["cpu"] / result["scoring seconds"]["cuda"],
+            ["ilpc_large"],
+        ),
+        10,
+    )
+    yield (
         "CUDA batch over CPU",
         ratios(lambda _, many, __: many["CUDA, 2 threads"] / many["default, 2 threads"], ["ilpc_large"]),
         2,

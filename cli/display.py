@@ -46,7 +46,9 @@ def print_table(headings: list[str], rows: Iterable[Sequence[object]]) -> None:
 def print_ranking(ranking: Ranking) -> None:
     print(ranking)
     if not ranking.candidates:
-        notices.print("No candidate is a new answer; --include-known shows those that the graph holds.")
+        notices.print(
+            "No candidate is left. If the graph already holds them all, --include-known shows them."
+        )
     if ranking.budget_cut:
         notices.print("The search spent its budget, so only the likeliest paths were walked.")
 

@@ -12,7 +12,7 @@ from tailrank.engine.files.atomic import check_new_folder, replacing
 from tailrank.engine.files.contents import read_labels
 from tailrank.engine.files.header import Reading
 from tailrank.engine.files.writers import check_output, first_changed_name, write_facts
-from tailrank.engine.graph.facts import read_facts
+from tailrank.engine.graph.facts import read_facts, read_labelled_facts
 from tailrank.engine.graph.splitting import split_by_entities, split_by_facts
 from tailrank.engine.graph.state import read_state
 from tailrank.engine.graph.summary import summarise
@@ -78,11 +78,14 @@ def dump(
     ],
     state: Annotated[Path, typer.Option(metavar="DIR", help="Its state folder. The server may be running.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .tsv, .csv, .jsonl or .parquet.")],
+    labels: options.Labels = None,
     columns: options.Columns = None,
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Write a server's current facts to a file."""
     check_output(out, graph)
-    facts, revision = read_state(state, read_facts(graph, reading=Reading.of(columns, encoding)))
+    facts, revision = read_state(
+        state, read_labelled_facts(graph, Reading.of(columns, encoding), read_labels(labels, encoding))
+    )
     write_facts(out, facts.table())
     print(f"Wrote {out}: {len(facts.triples):,} facts, at revision {revision}.")

@@ -91,6 +91,8 @@ def serve(
     encoding: options.Encoding = "utf-8",
 ) -> None:
     """Answer queries over gRPC until Ctrl-C or SIGTERM. SIGHUP loads the model folder again."""
+    # gRPC's own notes, such as one for each failed handshake, are not JSON.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from tailrank.engine.service.access import Access
     from tailrank.engine.service.server import Server
 
@@ -131,6 +133,6 @@ def serve(
         while not stop.wait(0.2):
             if reload.is_set():
                 reload.clear()
-                server.handlers.reload_model()
+                threading.Thread(target=server.handlers.reload_model).start()
         log.info("draining")
     log.info("stopped", extra={"revision": ranker.graph.revision})

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -53,6 +54,32 @@ def test_both_routes_give_the_same_attention(model, graph, ranker, queries):
 
 def test_cuda_agrees_with_the_cpu(model, graph, ranker, queries):
     assert_same_answers(load_on_cuda(model, graph), ranker, queries)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_every_node_that_gives_floats_runs_on_the_device(
+    model, graph, queries, tmp_path, monkeypatch, device
+):
+    runtime, opened = sessions.onnxruntime(), []
+    real = runtime.InferenceSession
+
+    def profiled(content, options, **settings):
+        options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / f"{len(opened)}-")
+        opened.append(real(content, options, **settings))
+        return opened[-1]
+
+    monkeypatch.setattr(runtime, "InferenceSession", profiled)
+    ranker = (
+        load_on_cuda(model, graph) if device == "cuda" else Ranker.load(model, graph, "cpu", fusion="onnx")
+    )
+    ranker.rank_batch(queries)
+    assert len(opened) == 4
+    for session in opened:
+        events = [event["args"] for event in json.loads(Path(session.end_profiling()).read_text())]
+        nodes = [
+            each for each in events if any("float" in output for output in each.get("output_type_shape", []))
+        ]
+        assert {node["provider"] for node in nodes} == {f"{device.upper()}ExecutionProvider"}
 
 
 def test_only_the_set_of_facts_matters(model, graph_rows, ranker, queries, tmp_path):

@@ -15,6 +15,7 @@ import grpc
 import pytest
 import trustme
 from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2_grpc
 from helpers import assert_same_ranking, json_lines, serving
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -88,6 +89,27 @@ def test_waiting_calls_are_batched_and_a_full_queue_refuses(ranker, hidden, monk
     assert sizes == [1, 3]
     for fact, ranking in zip(hidden, rankings, strict=False):
         assert_same_ranking(ranking, ranker.rank_tails(*fact[:2]))
+
+
+def test_a_call_past_its_deadline_gives_up_its_place(ranker, hidden, monkeypatch):
+    with Server(ranker, port=0, max_queue=1) as server, held_up(monkeypatch):
+        for _ in range(3):
+            assert (
+                code_of(Client(server.address, timeout=0.3).rank_tails, *hidden[0][:2]) == "DEADLINE_EXCEEDED"
+            )
+            time.sleep(0.1)
+
+
+def test_idle_reflection_streams_leave_room_for_calls(ranker):
+    closing = threading.Event()
+    with Server(ranker, port=0, max_queue=0) as server, grpc.insecure_channel(server.address) as channel:
+        stub = reflection_pb2_grpc.ServerReflectionStub(channel)
+        streams = [stub.ServerReflectionInfo(iter(closing.wait, True)) for _ in range(80)]
+        try:
+            wait_until(lambda: sum(stream.done() for stream in streams) >= 64)
+            assert code_of(Client(server.address, timeout=10).describe) == "OK"
+        finally:
+            closing.set()
 
 
 def test_a_batch_past_its_deadline_stops(ranker, hidden, monkeypatch):

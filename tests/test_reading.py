@@ -34,6 +34,8 @@ CSV = 'NA,inv_x,007\n007,null,1e5\nZoë O\'Neil,x_inverse,"5"" disk, old"\n'
         ),
         ("commas.csv", CSV),
         ("titled.csv", "Our facts,,\nExported on Monday, by hand\n\nHEAD,Relation,tail\n" + CSV),
+        ("lists.csv", "head,relation,tail,tags\n" + CSV.replace("\n", ",x;y;z\n")),
+        ("marks.tsv", "head\trelation\ttail\n" + TSV + "\ufeffHead\tRelation\tTail\n" + TSV),
         ("joined.tsv", 2 * ("head\trelation\ttail\n" + TSV)),
         ("neo4j.csv", "from:START_ID(Thing),:TYPE,:END_ID(Thing),since:int\n" + CSV.replace("\n", ",1999\n")),
         ("semicolons.csv", "source;type;target\n" + CSV.replace(",", ";").replace("disk;", "disk,")),
@@ -85,6 +87,12 @@ def test_fields_stay_as_typed(tmp_path, name, text, row):
         ("spaces.csv", b":START_ID(A),:TYPE,:END_ID(B)\n1,r,1\n", "both of the ID spaces A and B"),
         ("broken.ttl", b"<a> <r> <b> .\n<a> <r> .\n", "broken.ttl, line 2: not valid Turtle"),
         ("text.xlsx", b"a\tr\tb\n", "as a workbook"),
+        (
+            "half.csv",
+            b"source,relation,destination\na,r,b\n",
+            "no tail column; name the three with --columns",
+        ),
+        ("keys.jsonl", b'{"from": "a", "link": "r", "to": "b"}', "line 1: expected the keys"),
         ("link.csv", b"head,tail,link\na,b,r\n", "no relation column"),
         ("own.csv", b"head,relation,tail,Candidates\na,r,,b\n", "only JSON Lines and Parquet"),
         ("hole.tsv", b"a\t\tb\n", "hole.tsv, line 1: the relation is missing"),
@@ -113,8 +121,9 @@ def test_a_missing_file_and_a_folder(tmp_path):
         read_facts(tmp_path)
 
 
-def test_a_first_row_that_may_be_a_header_is_reported(tmp_path, caplog):
-    (tmp_path / "facts.tsv").write_text("e1\trel\te2\n" + TSV)
+@pytest.mark.parametrize("first", ["e1\tlink\te2", "0\t1\t2", "NA\tRelation\tFirm"])
+def test_a_first_row_that_may_be_a_header_is_reported(tmp_path, caplog, first):
+    (tmp_path / "facts.tsv").write_text(f"{first}\n{TSV}")
     assert len(read_facts(tmp_path / "facts.tsv").triples) == 4
     assert "If it is a header" in caplog.text
 
@@ -157,20 +166,30 @@ def test_rdf(tmp_path, caplog):
     (tmp_path / "more.nt.gz").write_bytes(gzip.compress(b"<http://e/b> <http://e/r> _:x .\r\n"))
     facts = read_facts(tmp_path / "facts.ttl", tmp_path / "more.nt.gz")
     assert (len(facts.triples), facts.literals) == (5, 3)
-    assert {
-        ("http://e/a", "http://e/r", "_:facts.ttl#1"),
-        ("http://e/b", "http://e/r", "_:more.nt.gz#1"),
-    } < rows_of(facts)
+    assert sum(name.startswith("_:") for name in facts.entities.texts) == 2
     assert "3 statement(s) with a literal" in caplog.text
     assert read_labels(tmp_path / "facts.ttl") == {"http://e/a": "Ada"}
+    (tmp_path / "blank.nt").write_text(
+        '_:x <e:r> _:y .\n_:y <http://www.w3.org/2000/01/rdf-schema#label> "Y" .\n'
+    )
+    assert [tail for *_, tail in rows_of(read_facts(tmp_path / "blank.nt"))] == list(
+        read_labels(tmp_path / "blank.nt")
+    )
     assert read_types(tmp_path / "facts.ttl") == {"http://e/T": ["http://e/a"]}
 
 
 def test_tables_in_memory():
     frame = pd.DataFrame(ROWS, columns=["Subject", "Predicate", "Object"]).assign(note=[1, "x", None])
-    for source in (ROWS, iter(ROWS), frame, pd.DataFrame(ROWS), pa.Table.from_pandas(frame.iloc[:, 2::-1])):
+    for source in (
+        ROWS,
+        iter(ROWS),
+        [("Tail", "Relation", "Head"), *(row[::-1] for row in ROWS)],
+        frame,
+        pd.DataFrame(ROWS),
+        pa.Table.from_pandas(frame.iloc[:, 2::-1]),
+    ):
         assert rows_of(read_facts(source)) == set(ROWS)
-    named = pd.DataFrame({"b": [7], "link": ["r"], "a": ["x"]})
+    named = pd.DataFrame({"b": [7.0], "link": ["r"], "a": ["x"]})
     assert rows_of(read_facts(named, reading=Reading.of("a,link,b"))) == {("x", "r", "7")}
     for source, message in (
         (named, "expected the columns"),
@@ -190,6 +209,10 @@ def test_columns_and_encoding(tmp_path):
         read_facts(path)
     with pytest.raises(InputError, match="no header has the columns a, b, c"):
         read_facts(path, reading=Reading.of("a,b,c", "cp1252"))
+    path.write_text("Source,Target,Type,Label\nZoë,Bo,Directed,knows\n", encoding="utf-8")
+    assert rows_of(read_facts(path, reading=Reading.of("1,4,2"))) == rows
+    with pytest.raises(InputError, match="no header has the columns Source, Lable"):
+        read_facts(path, reading=Reading.of("Source,Lable,Target"))
     path.write_bytes("Bo\t1999\tZoë\tknows\n".encode("utf-16"))
     assert rows_of(read_facts(path, reading=Reading.of("3,4,1", "utf-16"))) == rows
     for columns, encoding, message in (

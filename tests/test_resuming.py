@@ -59,8 +59,13 @@ def test_a_batch_resumes_only_what_is_still_right(
     changed = Ranker.load(model, graph, warm=False)
     changed.add_facts(hidden[:1])
     interrupt(changed)
+    changed.remove_facts(hidden[:1])
+    with pytest.raises(KeyboardInterrupt):
+        rank_file(
+            changed, queries, out, report=lambda tally: (changed.add_facts(hidden[:1]), stop_at(100)(tally))
+        )
     interrupt(ranker, include_known=True)
-    assert rank_file(ranker, queries, out).resumed == 0
+    assert rank_file(ranker, queries, out).resumed == 20
     assert set(tmp_path.iterdir()) == {queries, out, whole}
 
 

@@ -9,6 +9,7 @@ from helpers import TOLERANCE, facts_of, json_lines, random_rows, rows_of, score
 
 from tailrank.engine import Client, InputError, Ranker, UnknownNameError
 from tailrank.engine.evaluation import evaluate
+from tailrank.engine.files.header import Reading
 from tailrank.engine.graph.facts import read_facts
 from tailrank.engine.graph.splitting import split_by_entities, split_by_facts
 from tailrank.engine.graph.summary import summarise
@@ -100,6 +101,7 @@ def test_labels_are_shown_and_accepted(model, graph, ranker, hidden):
         second: "Twin",
         third: "Hermit",
         "later": "Latecomer",
+        "double": "Asker",
     }
     named = Ranker.load(model, graph, warm=False, labels=labels)
     ranking = named.rank_tails("Asker", "asks", 3, explain=True)
@@ -110,8 +112,34 @@ def test_labels_are_shown_and_accepted(model, graph, ranker, hidden):
     for call in (lambda: named.rank_heads("Twin", "asks"), lambda: named.add_facts([("Twin", "asks", "x")])):
         with pytest.raises(UnknownNameError, match=r"ambiguous entity 'Twin'; did you mean 'Twin \("):
             call()
-    named.add_facts([("later", "asks", "Asker")])
+    assert named.add_facts([("later", "asks", "Asker"), ("Latecomer", "asks", head)]).changed == 1
+    assert ("later", relation, head) in rows_of(named.graph.facts())
     assert "Latecomer" in scores_of(named.rank_heads("Asker", "asks", 1000, include_known=True))
+    named.add_facts([("Asker (double)", "asks", "later")])
+    assert f"Asker ({head})" in scores_of(named.rank_tails("later", "asks", 1000, include_known=True))
+    with pytest.raises(UnknownNameError, match="ambiguous entity 'Asker'"):
+        named.rank_tails("Asker", "asks")
+
+
+def test_accepted_facts_load_back_under_labels(tailrank, model, graph, graph_rows, tmp_path):
+    labels = write_rows(tmp_path / "labels.tsv", [(name, name.upper()) for name in names_in(graph_rows[:-2])])
+    tailrank(
+        "discover",
+        model,
+        "--graph",
+        graph,
+        "--labels",
+        labels,
+        "--relation",
+        "lives_in",
+        "--top",
+        5,
+        "--out",
+        tmp_path / "new.csv",
+    )
+    both = Ranker.load(model, [graph, tmp_path / "new.csv"], labels=labels, warm=False)
+    by_id = rows_of(read_facts(tmp_path / "new.csv", reading=Reading.of("head_id,relation_id,tail_id")))
+    assert rows_of(both.graph.facts()) == {*graph_rows, *by_id} != set(graph_rows)
 
 
 def test_a_query_can_keep_to_a_type(model, graph, graph_rows, ranker, hidden):

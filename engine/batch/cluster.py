@@ -12,10 +12,9 @@ from typing import Any
 
 import distributed
 import pyarrow as pa
-from distributed.comm.core import CommClosedError
 
 from tailrank.engine.batch.pieces import Job, Piece, answer_piece
-from tailrank.engine.errors import ServerError, SetupError
+from tailrank.engine.errors import ServerError, SetupError, TailrankError
 from tailrank.engine.graph.served import ServedGraph
 from tailrank.engine.ranking.ranker import Ranker
 
@@ -56,6 +55,16 @@ def _answer(holder_name: str, piece: Piece) -> pa.Table:
 
 
 @contextmanager
+def _cluster_errors() -> Iterator[None]:
+    try:
+        yield
+    except TailrankError:
+        raise
+    except Exception as error:
+        raise ServerError(f"the cluster failed: {error!r}. Run the same command again to resume") from error
+
+
+@contextmanager
 def cluster_at(
     address: str, ranker: Ranker, job: Job
 ) -> Iterator[tuple[Callable[[Piece], Callable[[], pa.Table]], Callable[[], int]]]:
@@ -66,23 +75,24 @@ def cluster_at(
         raise SetupError(f"cannot reach a Dask scheduler at {address}: {error}") from None
     holder = _Holder(ranker, job, ranker.settings.device)
 
+    @_cluster_errors()
     def start(piece: Piece) -> Callable[[], pa.Table]:
         # In a closure, or Dask would search every row for tasks.
         name = holder.name
-        return client.submit(lambda: _answer(name, piece), key=f"tailrank-{uuid.uuid4().hex}").result  # type: ignore[no-any-return]
+        future = client.submit(lambda: _answer(name, piece), key=f"tailrank-{uuid.uuid4().hex}")
+        return _cluster_errors()(lambda: future.result())
+
+    @_cluster_errors()
+    def threads() -> int:
+        return sum(client.nthreads().values())
 
     with client:
         try:
-            if not client.nthreads():
+            if not threads():
                 log.warning("The scheduler at %s has no workers; waiting for one.", address)
-            client.register_plugin(holder)
-            yield start, lambda: 2 * sum(client.nthreads().values()) + 2
-        except (
-            distributed.KilledWorker,
-            distributed.CancelledError,
-            CommClosedError,
-        ) as error:
-            raise ServerError(f"the cluster failed: {error}. Run the same command again to resume") from None
+            with _cluster_errors():
+                client.register_plugin(holder)
+            yield start, lambda: 2 * threads() + 2
         finally:
             with suppress(Exception):
                 client.unregister_worker_plugin(holder.name)

@@ -55,17 +55,18 @@ def rank_file(
     job = Job(
         top_k, candidates and list(candidates), candidate_type, include_known, explain, holds_records(out)
     )
-    tally = Tally()
+    tally, about = Tally(), ranker.describe()
     started: deque[tuple[int, Path | None, Callable[[], pa.Table]]] = deque()
     with (
-        journal_for(out, f"{ranker.describe().fingerprint} {job}") as journal,
+        journal_for(out, f"{about.fingerprint} {job}") as journal,
         _workers(scheduler, ranker, job) as (start, ahead),
     ):
 
         def finish() -> pa.Table:
             rows, place, wait = started.popleft()
             table = wait()
-            if place:
+            # If the facts have changed meanwhile, these answers are not those that its place stands for.
+            if place and ranker.describe() == about:
                 journal.write(place, table)
             tally.rows += rows
             tally.resumed += 0 if place else rows

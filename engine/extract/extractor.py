@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -51,9 +52,8 @@ class Extractor:
     def fill(self, queries: Queries, explain: bool = False) -> Workspace:
         """A workspace that holds these queries' evidence. Give it back to `spaces` to have it reused."""
         space = self.spaces.borrow(self.entity_count, queries)
-        space.paths, space.candidates = fill(
-            self.source, space.room, explain, *map(np.ascontiguousarray, queries)
-        )
+        arrays: Any = map(np.ascontiguousarray, queries)
+        space.paths, space.candidates = fill(self.source, space.room, explain, *arrays)
         space.queries, space.explain = len(queries.origins), explain
         return space
 

@@ -75,13 +75,24 @@ def _read_grid(
                     "%s: its cells are in quotes, and only in CSV are quotes not part of a name.", path
                 )
             at, places = find_header(first, rows.lines[:TITLE_ROWS].tolist(), str(path), layout, reading)
+            widest = len(
+                first[max(at, 0)] if at >= 0 or (reading.insist and reading.positions) else layout.columns
+            )
+            if None in places and widest > 2:
+                log.warning(
+                    "%s: of the header %s, only two columns are read; see --columns.", path, first[at]
+                )
             if at >= 0:
                 header, rows = (
                     first[at],
                     Rows(rows.cells[at + 1 :], rows.lines[at + 1 :], rows.widths[at + 1 :], rows.problems),
                 )
         cells = pa.table([_column(rows, place) for place in places], layout.columns)
-        headings = ["" if place is None else header[place] for place in places] if header else None
+        headings = (
+            ["" if place is None or place >= len(header) else header[place] for place in places]
+            if header
+            else None
+        )
         if headings and (repeats := _rows_equal_to(cells, headings)).any():
             log.warning(
                 "%s, %s %d: the header is repeated here, and was skipped.", path, unit, rows.lines[repeats][0]
@@ -90,19 +101,21 @@ def _read_grid(
             rows = Rows(
                 rows.cells.filter(~repeats), rows.lines[~repeats], rows.widths[~repeats], rows.problems
             )
-        widest = np.inf if reading.insist and reading.positions else len(header or layout.columns)
         yield Block(
             cells, rows.lines, _problems(rows, header or layout.columns, widest, layout), unit, headings
         )
 
 
 def _rows_equal_to(cells: pa.Table, texts: list[str]) -> Any:
-    return np.all(
-        [pc.equal(column, text).to_numpy() for column, text in zip(cells.columns, texts, strict=True)], axis=0
-    )
+    """In any case, and maybe after a byte-order mark."""
+    equal = np.ones(len(cells), np.bool_)
+    for column, text in zip(cells.columns, texts, strict=True):
+        if equal.any():
+            equal &= pc.equal(pc.utf8_lower(pc.utf8_ltrim(column, "\ufeff")), text.lower()).to_numpy()
+    return equal
 
 
-def _problems(rows: Rows, columns: list[str], widest: float, layout: Layout) -> dict[int, str]:
+def _problems(rows: Rows, columns: list[str], widest: int, layout: Layout) -> dict[int, str]:
     problems, expected = {}, ", ".join(columns)
     for row in np.flatnonzero((rows.widths == 1) | (rows.widths > widest)).tolist():
         if rows.widths[row] > 1:

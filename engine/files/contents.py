@@ -2,9 +2,9 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,7 +18,7 @@ from tailrank.engine.files.rows import FilePath, open_text
 log = logging.getLogger(__name__)
 
 
-def _each_source(sources: Sequence[Source]) -> Iterator[Source]:
+def each_source(sources: Sequence[Source]) -> Iterator[Source]:
     for source in sources:
         if (
             isinstance(source, list | tuple)
@@ -32,6 +32,11 @@ def _each_source(sources: Sequence[Source]) -> Iterator[Source]:
 
 def _sound_blocks(source: Source, layout: Layout, reading: Reading, needed: list[str]) -> Iterator[Block]:
     for block in read_columns(source, layout, reading):
+        if block.headings and "" in block.headings and layout is FACTS:
+            lacking = layout.columns[block.headings.index("")]
+            raise InputError(
+                f"{name_of(source)}: its header has no {lacking} column; name the three with --columns"
+            )
         problems = dict(block.problems)
         for name in needed:
             if (empty := pc.index(block.cells[name], "").as_py()) >= 0:
@@ -46,7 +51,7 @@ def read_fact_table(sources: Sequence[Source], reading: Reading) -> tuple[pa.Tab
     """The columns head, relation and tail, and how many RDF literals were left out."""
     tables, literals = [], 0
     by_space: dict[str, list[pa.Array]] = {}
-    for source in _each_source(sources):
+    for source in each_source(sources):
         blocks = list(_sound_blocks(source, FACTS, reading, FACTS.columns))
         if left_out := sum(block.literals for block in blocks):
             log.warning(
@@ -62,7 +67,7 @@ def read_fact_table(sources: Sequence[Source], reading: Reading) -> tuple[pa.Tab
         )
         if headings is None and _first_row_stands_alone(table):
             log.warning(
-                "%s: the first row %s was read as a fact, but shares no name with the others. "
+                "%s: the first row %s was read as a fact, but is unlike the others. "
                 "If it is a header, name its columns with --columns.",
                 source,
                 tuple(column[0].as_py() for column in table.columns),
@@ -77,15 +82,13 @@ def read_fact_table(sources: Sequence[Source], reading: Reading) -> tuple[pa.Tab
 
 
 def _first_row_stands_alone(table: pa.Table) -> bool:
-    rest = table.slice(1)
-    return (
-        all(re.search(r"[^\W\d]", column[0].as_py()) for column in table.columns)
-        and len(rest) > 1
-        and not any(
-            pc.index(column, first[0]).as_py() >= 0
-            for first in table.columns[1:] + table.columns[:1]
-            for column in rest.columns
-        )
+    first, rest = [column[0].as_py() for column in table.columns], table.slice(1)
+    if first == ["0", "1", "2"]:
+        return True
+    if len(rest) < 2 or pc.index(rest["relation"], first[1]).as_py() >= 0:
+        return False
+    return fold(first[1]) in FACTS.headings[1] or not any(
+        pc.index(column, name).as_py() >= 0 for name in first[::2] for column in rest.columns
     )
 
 
@@ -99,11 +102,22 @@ def _check_id_spaces(by_space: dict[str, list[pa.Array]]) -> None:
             )
 
 
+def _rows_of(source: Any) -> Any:
+    """A dict or a pandas Series as rows. A value may be a list."""
+    if not hasattr(source, "items") or hasattr(source, "columns"):
+        return source
+    return [
+        (name, each)
+        for name, value in source.items()
+        for each in (value if isinstance(value, list | tuple | set) else [value])
+    ]
+
+
 def _pairs(
     source: Source | Mapping[str, str], layout: Layout, encoding: str
 ) -> Iterator[tuple[Source, Block, int, str, str]]:
     """Each row that has a value, with where it came from."""
-    for each in _each_source([list(source.items()) if isinstance(source, Mapping) else source]):
+    for each in each_source([_rows_of(source)]):
         found = False
         for block in _sound_blocks(each, layout, Reading.of(None, encoding), ["id"]):
             for row, (name, value) in enumerate(

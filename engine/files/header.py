@@ -70,7 +70,7 @@ class Reading(NamedTuple):
 
 def fold(heading: str) -> str:
     special = _NEO4J.fullmatch(heading.strip())
-    return (special[1] if special else heading.strip()).casefold()
+    return (special[1] if special else heading.strip().removesuffix(":string")).casefold()
 
 
 def id_space(heading: str) -> str:
@@ -83,6 +83,9 @@ def find_columns(headings: Sequence[str], layout: Layout, reading: Reading) -> P
     plain = [heading.strip().casefold() for heading in headings]
     if reading.columns and all(name.casefold() in plain for name in reading.columns):
         return [plain.index(name.casefold()) for name in reading.columns]
+    if reading.insist and any(name.casefold() in plain for name in reading.columns) and not reading.positions:
+        # Some of them are here, so the others are mistyped, and the usual names would be a guess.
+        return [None] * len(layout.columns)
     folded = list(map(fold, headings))
     return [next((folded.index(name) for name in names if name in folded), None) for names in layout.headings]
 
@@ -109,7 +112,7 @@ def find_header(
                 raise InputError(
                     f"{name}: only JSON Lines and Parquet rows can carry candidates; see --candidates"
                 )
-            return place, places
+            return place, (reading.insist and reading.positions) or places
     if reading.columns and reading.insist and not reading.positions:
         raise InputError(
             f"{name}: no header has the columns {', '.join(reading.columns)}; its first row is {rows[0]}"

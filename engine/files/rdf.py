@@ -1,8 +1,10 @@
 """N-Triples and Turtle. An entity or a relation is named by its IRI."""
 
 import codecs
+import hashlib
 import io
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -26,21 +28,27 @@ def read_rdf(path: FilePath, suffix: str, layout: Layout) -> Iterator[Block]:
 
     blanks: dict[str, str] = {}
 
+    @cache
+    def scope() -> str:
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:8]
+
     def name(term: Any) -> str:
         if isinstance(term, ox.BlankNode):
-            # The parser names anonymous nodes at random, and a blank node's name means nothing outside its
-            # file.
-            return blanks.setdefault(term.value, f"_:{Path(path).name}#{len(blanks) + 1}")
+            # The parser names anonymous nodes at random, and a name means nothing outside its own file.
+            return blanks.setdefault(term.value, f"_:{scope()}-{len(blanks) + 1}")
         return str(term) if isinstance(term, ox.Triple) else str(term.value)
 
     def row_of(statement: Any) -> tuple[str, ...] | None:
-        subject, predicate, end = statement.subject, statement.predicate.value, statement.object
+        subject, predicate, end = name(statement.subject), statement.predicate.value, statement.object
+        # Named whether or not it is kept, so that facts, labels and types number blank nodes alike.
+        end_name = name(end)
         if layout is LABELS:
             in_english = isinstance(end, ox.Literal) and (end.language or "en").startswith("en")
-            return (name(subject), name(end)) if predicate == _LABEL and in_english else None
+            return (subject, end_name) if predicate == _LABEL and in_english else None
         if layout is TYPES:
-            return (name(subject), name(end)) if predicate == _TYPE else None
-        return None if isinstance(end, ox.Literal) else (name(subject), predicate, name(end))
+            return (subject, end_name) if predicate == _TYPE else None
+        return None if isinstance(end, ox.Literal) else (subject, predicate, end_name)
 
     kind = ox.RdfFormat.N_TRIPLES if suffix == ".nt" else ox.RdfFormat.TURTLE
     with io.BufferedReader(open_bytes(path)) as stream:

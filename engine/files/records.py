@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sized
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from tailrank.engine.files.rows import BLOCK_ROWS, FilePath, open_text
 
 def _places(headings: list[str], name: str, layout: Layout, reading: Reading) -> Places:
     places = find_columns(headings, layout, reading)
-    if None in places and reading.positions:
+    if reading.positions and (reading.insist or None in places):
         places = [
             place if place is not None and place < len(headings) else None for place in reading.positions
         ]
@@ -31,13 +32,21 @@ def _places(headings: list[str], name: str, layout: Layout, reading: Reading) ->
     return places
 
 
+def _as_text(column: pa.Array) -> pa.Array:
+    # One missing value turns a column of whole ids into floats.
+    if pa.types.is_floating(column.type):
+        with suppress(pa.ArrowInvalid):
+            column = column.cast(pa.int64())
+    return column.cast(pa.string()).fill_null("")
+
+
 def _blocks(
     batches: Iterable[pa.RecordBatch], headings: list[str], places: Places, layout: Layout
 ) -> Iterator[Block]:
     first = 1
     for batch in batches:
         columns = [pa.nulls(len(batch)) if place is None else batch[place] for place in places]
-        cells = pa.table([column.cast(pa.string()).fill_null("") for column in columns], layout.columns)
+        cells = pa.table([_as_text(column) for column in columns], layout.columns)
         if (own := candidates_at(headings)) is not None:
             cells = cells.append_column("candidates", batch[own].cast(pa.list_(pa.string())))
         taken = ["" if place is None else headings[place] for place in places]
@@ -61,14 +70,14 @@ def read_in_memory(source: Any, name: str, layout: Layout, reading: Reading) -> 
         headings = list(map(str, source.columns))
         places = [place for place in _places(headings, name, layout, reading) if place is not None]
         source = pa.table(
-            [pa.array(source.iloc[:, place].astype("string")) for place in places],
+            [pa.array(source.iloc[:, place].convert_dtypes().astype("string")) for place in places],
             [headings[place] for place in places],
         )
         reading = reading._replace(columns=tuple(source.column_names) * (len(places) == 3))
     if hasattr(source, "__arrow_c_stream__"):
-        table = pa.table(source)
-        places = _places(table.column_names, name, layout, reading)  # type: ignore[assignment]
         try:
+            table = pa.table(source)
+            places = _places(table.column_names, name, layout, reading)  # type: ignore[assignment]
             yield from _blocks(table.to_batches(BLOCK_ROWS), table.column_names, list(places), layout)
         except pa.ArrowException as error:
             raise InputError(f"cannot read {name} as text: {error}") from None
@@ -96,11 +105,21 @@ def _read_records(
     items: Iterator[tuple[int, Any]], parse: Any, unit: str, layout: Layout, reading: Reading
 ) -> Iterator[Block]:
     known_keys: dict[tuple[str, ...], Places] = {}
+    order, opening = reading.insist and reading.positions, list(islice(items, 1))
+    with suppress(ValueError):
+        for _, item in opening:
+            if isinstance(first := parse(item), list | tuple) and None not in (
+                named := find_columns(list(map(str, first)), layout, reading)
+            ):
+                order, opening = order or named, []
+    items = chain(opening, items)
     while block := list(islice(items, BLOCK_ROWS)):
         rows, problems = [], {}
         for row, (_, item) in enumerate(block):
             try:
-                rows.append(_checked(_fields(parse(item), layout, reading, known_keys), layout))
+                rows.append(
+                    _checked(_fields(_in_order(parse(item), order), layout, reading, known_keys), layout)
+                )
             except ValueError as error:
                 rows.append([*[""] * len(layout.columns), None])
                 problems[row] = str(error)
@@ -108,6 +127,13 @@ def _read_records(
         cells = pa.table([pa.array(column, pa.string()) for column in columns], layout.columns)
         cells = cells.append_column("candidates", pa.array(candidates, pa.list_(pa.string())))
         yield Block(cells, np.array([number for number, _ in block]), problems, unit)
+
+
+def _in_order(record: Any, order: Any) -> Any:
+    """A row's cells in the order that its header, or the user, gave."""
+    if order and isinstance(record, list | tuple):
+        return [record[place] if place < len(record) else None for place in order]
+    return record
 
 
 def _fields(
@@ -120,6 +146,10 @@ def _fields(
             if len(known_keys) > 100:
                 known_keys.clear()
             known_keys[keys] = [*find_columns(keys, layout, reading), candidates_at(keys)]
+        if known_keys[keys][1] is None:
+            raise ValueError(
+                f"expected the keys {', '.join(reading.columns or layout.columns)}, found {list(keys)}"
+            )
         return [None if place is None else values[place] for place in known_keys[keys]]
     if (
         isinstance(record, str | bytes)

@@ -8,7 +8,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -94,8 +94,11 @@ def read_sheet(path: FilePath) -> Iterator[Rows]:
             [each.name for each in sheets[1:]],
         )
     for sheet in sheets[:1]:
-        cells = pa.array([list(map(_cell_text, row)) for row in sheet.to_python()], pa.list_(pa.string()))
-        yield from _tidied([(cells, np.arange(len(cells)) + 1 + (sheet.start or [0])[0], {})])
+        cells = pa.array(
+            [list(map(_cell_text, row)) for row in sheet.to_python(skip_empty_area=False)],
+            pa.list_(pa.string()),
+        )
+        yield from _tidied([(cells, np.arange(len(cells)) + 1, {})])
 
 
 def _cell_text(cell: object) -> str:
@@ -124,7 +127,16 @@ def _tidied(blocks: Iterable[_Split]) -> Iterator[Rows]:
 def _separator(lines: list[str]) -> str:
     """The first of these that half of the lines hold. Names hold commas far more often than semicolons."""
     unquoted = [re.sub(r'"[^"]*"', "_", line) for line in lines if line.strip()]
-    for separator, times in (("\t", 1), (";", 2), (",", 2), (";", 1), (",", 1), (" ", 1)):
+    commas, semicolons = (sum(line.count(each) >= 2 for line in unquoted) for each in ",;")
+    # A column of lists, as in a;b;c, puts semicolons on every line but the header.
+    for separator, times in (
+        ("\t", 1),
+        ("," if commas > semicolons else ";", 2),
+        (",", 2),
+        (";", 1),
+        (",", 1),
+        (" ", 1),
+    ):
         seen = lines if separator == "\t" else unquoted
         if 2 * sum(line.count(separator) >= times for line in seen) >= len(unquoted):
             return separator
@@ -145,15 +157,21 @@ def _split_literal(lines: Iterator[str], separator: str) -> Iterator[_Split]:
 
 def _split_quoted(lines: Iterator[str], separator: str) -> Iterator[_Split]:
     # Arrow's CSV reader cannot give a row's line once a quoted cell has spanned lines, nor keep ragged rows.
-    records = _records(lines, separator)
+    records, warned = _records(lines, separator), False
     while block := list(islice(records, BLOCK_ROWS)):
         numbers, rows, _ = zip(*block, strict=True)
+        for number, following in pairwise(numbers):
+            if following > number + 1 and not warned:
+                warned = True
+                log.warning(
+                    "The row on line %d has a quoted cell that runs on to line %d.", number, following - 1
+                )
         problems = {number: problem for number, _, problem in block if problem}
         yield pa.array(rows, pa.list_(pa.string())), np.array(numbers), problems
 
 
 def _records(lines: Iterator[str], separator: str) -> Iterator[tuple[int, list[str], str]]:
-    """Each CSV row's line, cells and problem. A stray quote spoils its own line, and no other."""
+    """Each CSV row's line, cells and problem. A quote that is never closed spoils only its own line."""
     again: deque[str] = deque()
     taken: list[str] = []
     padded_end = re.compile(f'(?<!")((?:"")*") +(?={separator}|$)')

@@ -1,6 +1,7 @@
 """Streams Arrow tables to TSV, CSV, JSON Lines or Parquet, by the file's ending."""
 
 import json
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -17,6 +18,10 @@ _FORMULA_START = r'^([\s"]*[=+\-@])'
 
 def _as_spreadsheet_text(texts: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(texts, _FORMULA_START, r"'\1")
+
+
+def unescaped(name: str) -> str:
+    return name[1:] if name.startswith("'") and re.match(_FORMULA_START, name[1:]) else name
 
 
 def _tsv_cells(texts: pa.Array) -> pa.Array:

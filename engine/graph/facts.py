@@ -1,5 +1,6 @@
 """A set of facts, numbered so that nothing depends on the order of the rows that it came from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from tailrank.engine.arrays import Ints
 from tailrank.engine.files.columns import Source
-from tailrank.engine.files.contents import read_fact_table
+from tailrank.engine.files.contents import each_source, read_fact_table
 from tailrank.engine.files.header import FACTS, Reading
 from tailrank.engine.graph.adjacency import distinct_triples
 from tailrank.engine.graph.names import Names
@@ -122,3 +123,23 @@ def read_facts(*sources: Source | Facts, reading: Reading = Reading()) -> Facts:
     # Arrow would keep the text's memory for reuse, and a server reads only once.
     pa.default_memory_pool().release_unused()
     return facts
+
+
+def read_labelled_facts(source: Source | Facts, reading: Reading, labels: Mapping[str, str]) -> Facts:
+    """Beside files of ids, one that has no id of any label, as `discover` writes, is read by its labels."""
+    sources = [source] if isinstance(source, Facts) else list(each_source([source]))
+    if not labels or len(sources) < 2:
+        return read_facts(*sources, reading=reading)
+    parts = [read_facts(each, reading=reading) for each in sources]
+    by_id = [part for part in parts if not labels.keys().isdisjoint(part.entities.texts)]
+    if by_id:
+        known = read_facts(*by_id)
+        names = [Names(each.kind, each.texts, labels) for each in (known.entities, known.relations)]
+        for place, part in enumerate(parts):
+            if labels.keys().isdisjoint(part.entities.texts):
+                own = (
+                    list(map(ours.own_name, theirs.texts))
+                    for ours, theirs in zip(names, (part.entities, part.relations), strict=True)
+                )
+                parts[place] = read_facts(named_table(part.triples, *own))
+    return read_facts(*parts)

@@ -27,9 +27,7 @@ class Names:
         self.ambiguous: dict[str, list[int]] = {}
         if labels:
             uses = Counter(labels.get(text) for text in texts)
-            self.shown = []
-            for number, text in enumerate(texts):
-                self._show(number, text, uses[labels.get(text)] > 1)
+            self.shown = [self._show(number, uses[labels.get(text)] > 1) for number, text in enumerate(texts)]
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -46,15 +44,39 @@ class Names:
         self.numbers[text] = len(self.texts)
         self.texts.append(text)
         if self._labels:
-            self._show(len(self.texts) - 1, text, self._labels.get(text) in self.ambiguous)
+            label = self._labels.get(text, text)
+            if label != self.texts[holder := self.numbers.get(label, -1)] and holder >= 0:
+                self.shown[holder] = self._show(holder, shared=True)
+                del self.numbers[label]
+            self.shown.append(self._show(len(self.texts) - 1, label in self.ambiguous))
 
-    def _show(self, number: int, text: str, shared: bool) -> None:
+    def own_name(self, text: str) -> str:
+        """The name that `text` stands for, even if that is not here yet."""
+        if text in self.numbers:
+            return self.texts[self.numbers[text]]
+        if text in self._labels or not (names := self._by_label.get(text)):
+            return text
+        if len(names) > 1:
+            choices = " or ".join(repr(f"{text} ({name})") for name in names[:5])
+            raise UnknownNameError(f"ambiguous {self.kind} {text!r}; did you mean {choices}?")
+        return names[0]
+
+    @cached_property
+    def _by_label(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name, label in self._labels.items():
+            for form in (label, f"{label} ({name})"):
+                names.setdefault(form, []).append(name)
+        return names
+
+    def _show(self, number: int, shared: bool) -> str:
+        text = self.texts[number]
         shown = label = self._labels.get(text, text)
         if label != text and (shared or label in self.numbers):
             self.ambiguous.setdefault(label, []).append(number)
             shown = f"{label} ({text})"
         self.numbers.setdefault(shown, number)
-        self.shown.append(shown)
+        return shown
 
     def unknown(
         self, text: str, suggest: bool = True, exists: Callable[[int], bool] = lambda _: True

@@ -5,12 +5,14 @@ import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from tailrank.engine.arrays import Bools, Ints
 from tailrank.engine.errors import InputError, UnknownNameError
+from tailrank.engine.files.writers import unescaped
 from tailrank.engine.graph.adjacency import (
     PRESENT,
     Adjacency,
@@ -97,6 +99,12 @@ class ServedGraph:
         entities = Names("entity", list(facts.entities.texts), annotations.labels)
         if annotations.labels and not quiet and entities.shown == entities.texts:
             log.warning("No entity of the graph has a label; the labels' first column must hold its names.")
+        if (
+            annotations.types
+            and not quiet
+            and entities.numbers.keys().isdisjoint(chain(*annotations.types.values()))
+        ):
+            log.warning("No entity of the graph has a type; the types' first column must hold its names.")
         return cls(
             entities=entities,
             relations=Names("relation", relation_names, annotations.labels),
@@ -172,7 +180,10 @@ class ServedGraph:
     def number(self, facts: Facts) -> Ints:
         """Other facts as triples of this graph's numbers, with -1 for a name that it lacks."""
         triples = facts.renumbered(facts.entities, self.relations)
-        triples[:, ::2] = self.find(facts.entities.texts)[triples[:, ::2]]
+        # A table of tailrank's own may have put an apostrophe before a name.
+        found = self.find(facts.entities.texts)
+        found = np.where(found >= 0, found, self.find(map(unescaped, facts.entities.texts)))
+        triples[:, ::2] = found[triples[:, ::2]]
         return triples
 
     def plan(self, facts: list[tuple[str, str, str]], present: bool) -> Plan:
@@ -182,12 +193,9 @@ class ServedGraph:
         rows = set()
         for place, (head, relation, tail) in enumerate(facts):
             try:
-                for name in (head, tail):
-                    if name not in numbers and name in self.entities.ambiguous:
-                        raise self.unknown(name)
                 ends = [
                     numbers[name] if name in numbers else new.setdefault(name, count + len(new))
-                    for name in (head, tail)
+                    for name in map(self.entities.own_name, (head, tail))
                 ]
                 rows.add((ends[0], self.relation(relation), ends[1]))
             except UnknownNameError as error:

@@ -17,7 +17,7 @@ from tailrank.engine.files.columns import Source
 from tailrank.engine.files.contents import read_labels, read_types
 from tailrank.engine.files.header import Reading
 from tailrank.engine.files.rows import FilePath
-from tailrank.engine.graph.facts import Facts, read_facts
+from tailrank.engine.graph.facts import Facts, read_labelled_facts
 from tailrank.engine.graph.served import Annotations, Plan, ServedGraph
 from tailrank.engine.graph.state import State
 from tailrank.engine.ranking.snapshot import Snapshot
@@ -49,7 +49,9 @@ class Ranker(RankingApi):
         self.state = state
         self.snapshot = self._open(bundle, graph)
         self._writing = threading.Lock()
-        self._pool = ThreadPoolExecutor(settings.threads, "tailrank") if settings.threads > 1 else None
+        # One more on CUDA, so that a chunk is extracted while another waits for the device.
+        threads = settings.threads + (self.snapshot.network.device == "cuda")
+        self._pool = ThreadPoolExecutor(threads, "tailrank") if threads > 1 else None
 
     @classmethod
     def load(
@@ -86,7 +88,7 @@ class Ranker(RankingApi):
             kept = None if state is None else State(state)
             if kept:
                 on_failure.callback(kept.close)
-            current = read_facts(facts, reading=reading)
+            current = read_labelled_facts(facts, reading, annotations.labels)
             current, revision = kept.resume(current) if kept else (current, 0)
             graph = ServedGraph.of(current, bundle.manifest.relations, annotations, revision)
             del current

@@ -18,6 +18,7 @@ from tailrank.engine.ranking.explain import Explanations, explanations_of
 from tailrank.engine.ranking.numbering import number_batch, number_candidates, number_facts
 from tailrank.engine.ranking.probability import Calibration
 from tailrank.engine.ranking.scorer import Scorer
+from tailrank.engine.ranking.top import SHOWN_FIELDS
 from tailrank.engine.results import Candidate, Description, Ranking, Rankings
 from tailrank.engine.runtime.network import Fusion, OnnxNetwork, open_network
 
@@ -90,8 +91,8 @@ class Snapshot:
         why = explanations_of(reasons, names, graph.relations.shown) if reasons else repeat(None)
         candidates = [
             new(Candidate, (names[entity], score, supported, known, explanation, probability))
-            for (entity, score, probability, supported, known, _, _, _), explanation in zip(
-                answers.tolist(), why, strict=False
+            for (entity, score, probability, supported, known), explanation in zip(
+                SHOWN_FIELDS.iter_unpack(answers.tobytes()), why, strict=False
             )
         ]
         return Ranking(candidates, cut.item(), None, graph.revision, self.model_id)

@@ -1,5 +1,7 @@
 """The exact top k, from the candidates that a path reached and a shortlist of all the others."""
 
+import struct
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,6 +31,8 @@ ANSWER = np.dtype(
     align=True,
 )
 Answers = NDArray[np.void]
+# The first five fields, for turning into Python objects several times quicker than `tolist` does.
+SHOWN_FIELDS = struct.Struct(f"qff??{ANSWER.itemsize - 18}x")
 ANYONE = -1
 UNSURE = -1
 

@@ -6,6 +6,7 @@ from itertools import count
 import numpy as np
 
 from tailrank.engine.arrays import Floats, Ints
+from tailrank.engine.errors import InputError
 from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.graph.adjacency import triples_of
 from tailrank.engine.graph.editing import Editor
@@ -59,6 +60,8 @@ def audit(
 
     audit(Ranker.load("model", "facts.tsv")).table.to_pandas()
     """
+    if top is not None and top < 1:
+        raise InputError(f"top must be 1 or more, not {top}")
     snapshot, graph = ranker.snapshot, ranker.graph
     triples = triples_of(graph.adjacency)
     triples = triples[np.isin(triples[:, 1], chosen_relations(graph, relations))]

@@ -72,6 +72,8 @@ def _judge(ranker: Ranker, true: Facts, false: Facts) -> _Judged:
         )
     edges = both_directions(np.concatenate(parts))
     answers = ranker.snapshot.answerer.judge(edges, ranker.spread)
+    if leaks := answers["known"].sum() // 2:
+        log.warning("%d of the facts are in the graph, which makes them look a little likelier.", leaks)
     labels = np.repeat([True, False], list(map(len, parts)))
     return _Judged(answers.reshape(2, -1), edges[:, 1].reshape(2, -1), np.stack([labels, labels]))
 

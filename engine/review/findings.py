@@ -56,6 +56,10 @@ def findings_table(
     for name in ("score", "probability"):
         table = table.append_column(name, [mean_of_ends(judged, name)[order]])
     table = table.append_column("supported", [mean_of_ends(judged, "supported")[order] > 0])
+    if graph.annotations.labels:
+        ids = named_table(triples[order], graph.entities.texts, graph.relations.texts)
+        for name in ids.column_names:
+            table = table.append_column(f"{name}_id", ids[name])
     return table.add_column(0, "rank", [np.arange(1, len(order) + 1)])
 
 

@@ -112,7 +112,7 @@ def _write(
     basis: str,
 ) -> None:
     about, (title, lead) = ranker.describe(), _ABOUT[kind]
-    columns = [name for name in table.column_names if name != "supported"]
+    columns = [name for name in table.column_names if name != "supported" and not name.endswith("_id")]
     data = {
         "title": title,
         "lead": lead,

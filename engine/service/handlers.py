@@ -27,7 +27,7 @@ from tailrank.engine.ranking.ranker import Ranker
 from tailrank.engine.results import Change, Ranking
 from tailrank.engine.service import limits
 from tailrank.engine.service.access import Access, Refusal
-from tailrank.engine.service.lane import Lane, check_wanted
+from tailrank.engine.service.lane import Lane, is_wanted, too_late
 from tailrank.engine.service.messages import DIRECTIONS, pack_ranking, pack_rankings
 from tailrank.engine.service.metrics import Metrics
 from tailrank.proto import ranking_pb2 as pb
@@ -88,6 +88,7 @@ def _call(writes: bool = False) -> Callable[[Handler], Handler]:
 
 def _options(request: pb.RankTailsRequest | pb.RankHeadsRequest | pb.RankBatchRequest) -> Options:
     limits.check("top_k", request.top_k, limits.MAX_TOP_K)
+    limits.check("the length of candidate_type", len(request.candidate_type), limits.MAX_NAME_LENGTH)
     candidates = None
     if request.candidates:
         limits.check("the number of candidates", len(request.candidates), limits.MAX_CANDIDATES)
@@ -195,9 +196,8 @@ class Handlers(ranking_pb2_grpc.RankingServicer):
                 Code.FAILED_PRECONDITION,
                 "the new model was refused, and the old one goes on; the server's log has the cause",
             )
-        return pb.ReloadModelResponse(
-            revision=self._ranker.graph.revision, model_id=self._ranker.snapshot.model_id
-        )
+        snapshot = self._ranker.snapshot
+        return pb.ReloadModelResponse(revision=snapshot.graph.revision, model_id=snapshot.model_id)
 
     @_call()
     def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeResponse:
@@ -222,7 +222,8 @@ class Handlers(ranking_pb2_grpc.RankingServicer):
 
         def spread(work: Callable[[slice], Any], chunks: list[slice]) -> Iterable[Any]:
             def checked(chunk: slice) -> Any:
-                check_wanted(context)
+                if not is_wanted(context):
+                    raise too_late()
                 return work(chunk)
 
             return self._ranker.spread(checked, chunks)

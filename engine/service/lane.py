@@ -7,6 +7,7 @@ behind it that can share its work, so batches form only under load.
 import threading
 from collections import deque
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import grpc
@@ -19,12 +20,12 @@ _MOST_TOGETHER = 32
 Work = Callable[[list[Any]], list[Any]]
 
 
-def check_wanted(context: grpc.ServicerContext) -> None:
-    if not context.is_active() or context.time_remaining() <= 0:
-        raise Refusal(
-            grpc.StatusCode.DEADLINE_EXCEEDED,
-            "the call was cancelled or past its deadline, so it was dropped",
-        )
+def is_wanted(context: grpc.ServicerContext) -> bool:
+    return context.is_active() and context.time_remaining() > 0
+
+
+def too_late() -> Refusal:
+    return Refusal(grpc.StatusCode.DEADLINE_EXCEEDED, "the call was cancelled or past its deadline")
 
 
 class _Call:
@@ -32,7 +33,7 @@ class _Call:
 
     def __init__(self, item: Any, kind: object, context: grpc.ServicerContext) -> None:
         self.item, self.kind, self.context = item, kind, context
-        self.outcome: Any = None
+        self.outcome: Any = None  # stays so if it is dropped
         self.done = False
         self.turn = threading.Lock()
 
@@ -54,7 +55,7 @@ class Lane:
             waits = not self._free
             if not waits:
                 self._free -= 1
-            elif len(self._waiting) >= self._depth:
+            elif len(self._waiting) >= self._depth and not self._drop_one():
                 raise Refusal(
                     grpc.StatusCode.RESOURCE_EXHAUSTED, "the server's queue is full; try again after a pause"
                 )
@@ -65,9 +66,24 @@ class Lane:
             call.turn.acquire()
         if not call.done:
             self._lead(work, call, waits)
+        if call.outcome is None:
+            raise too_late()
         if isinstance(call.outcome, Exception):
             raise call.outcome
         return call.outcome
+
+    def _drop_one(self) -> bool:
+        """Make room, if a call near the front is no longer wanted.
+
+        To look further would slow every refusal.
+        """
+        for call in islice(self._waiting, 8):
+            if not is_wanted(call.context):
+                self._waiting.remove(call)
+                call.done = True
+                call.turn.release()
+                return True
+        return False
 
     def _lead(self, work: Work, leader: _Call, waited: bool) -> None:
         calls = [leader]
@@ -76,14 +92,8 @@ class Lane:
                 calls += [call for call in self._waiting if call.kind == leader.kind][: _MOST_TOGETHER - 1]
                 for call in calls[1:]:
                     self._waiting.remove(call)
-        wanted = []
+        wanted = [call for call in calls if is_wanted(call.context)]
         try:
-            for call in calls:
-                try:
-                    check_wanted(call.context)
-                    wanted.append(call)
-                except Refusal as refusal:
-                    call.outcome = refusal
             for call, outcome in zip(
                 wanted, work([call.item for call in wanted]) if wanted else [], strict=True
             ):

@@ -1,12 +1,13 @@
 """The gRPC server: `tailrank.v1.Ranking`, with health checks, reflection and metrics."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self
+from typing import Any, Self
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 from prometheus_client import start_http_server
 
 from tailrank.engine.errors import InputError, SetupError
@@ -24,6 +25,24 @@ DEFAULT_QUEUE = 128
 GRACE_SECONDS = 10.0
 # Every queued call holds a thread. These are left for refusals and health checks.
 _SPARE_THREADS = 64
+_HEALTH_WATCHERS = 1024  # they hold no thread
+_REFLECTION_STREAMS = 16
+
+
+class _Reflection(reflection.ReflectionServicer):
+    """An open stream holds a thread, and needs no token, so only a few may be open."""
+
+    def __init__(self) -> None:
+        super().__init__([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME])
+        self._room = threading.Semaphore(_REFLECTION_STREAMS)
+
+    def ServerReflectionInfo(self, requests: Any, context: Any) -> Any:
+        if not self._room.acquire(blocking=False):
+            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "too many reflection streams are open")
+        try:
+            yield from super().ServerReflectionInfo(requests, context)
+        finally:
+            self._room.release()
 
 
 class Server:
@@ -52,15 +71,15 @@ class Server:
         # Without the first option, two servers share a port in silence.
         options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_REQUEST_BYTES)]
         self._threads = ThreadPoolExecutor(threads, "tailrank-grpc")
-        self._server = grpc.server(self._threads, options=options)
+        self._server = grpc.server(
+            self._threads, options=options, maximum_concurrent_rpcs=threads + _HEALTH_WATCHERS
+        )
         self._health = health.HealthServicer()
         self._health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
         self._stop_metrics: Callable[[], None] = lambda: None
         ranking_pb2_grpc.add_RankingServicer_to_server(self.handlers, self._server)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        reflection.enable_server_reflection(
-            [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server
-        )
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(_Reflection(), self._server)  # type: ignore[no-untyped-call]
 
         host = f"[{host}]" if ":" in host and not host.startswith("[") else host
         wanted, credentials = f"{host}:{port}", access.credentials()
