@@ -44,7 +44,7 @@ def code_of(call, *arguments):
 
 
 @contextmanager
-def held_up(monkeypatch):
+def held_up(monkeypatch) as (_, sizes):
     """Ranking waits for the event. Also gives the size of each chunk that was ranked."""
     release, sizes, real = threading.Event(), [], Answerer.top_of_chunk
 
@@ -62,7 +62,7 @@ def held_up(monkeypatch):
 
 def test_waiting_calls_are_batched_and_a_full_queue_refuses(ranker, hidden, monkeypatch):
     with (
-        Server(ranker, port=0, max_queue=5) as server,
+        Server(ranker, port=0, max_queue=4) as server,
         Client(server.address) as client,
         ThreadPoolExecutor(8) as pool,
     ):
@@ -72,32 +72,28 @@ def test_waiting_calls_are_batched_and_a_full_queue_refuses(ranker, hidden, monk
             wait_until(lambda: sizes)
             calls += [pool.submit(client.rank_tails, *fact[:2]) for fact in hidden[1:4]]
             unknown = pool.submit(client.rank_tails, "Nobody", "pays")
-            assert (
-                code_of(Client(server.address, timeout=0.3).rank_tails, *hidden[4][:2]) == "DEADLINE_EXCEEDED"
-            )
-            wait_until(lambda: len(lane) == 5)
+            wait_until(lambda: len(lane) == 4)
             assert code_of(client.rank_tails, *hidden[5][:2]) == "RESOURCE_EXHAUSTED"
             with grpc.insecure_channel(server.address) as channel:
                 health = health_pb2_grpc.HealthStub(channel).Check(
                     health_pb2.HealthCheckRequest(), timeout=10
                 )
             assert health.status == health.SERVING
-            time.sleep(0.1)
         rankings = [call.result() for call in calls]
         assert isinstance(unknown.exception(), UnknownNameError)
-    # The late call was dropped, and the three others went together.
     assert sizes == [1, 3]
     for fact, ranking in zip(hidden, rankings, strict=False):
         assert_same_ranking(ranking, ranker.rank_tails(*fact[:2]))
 
 
 def test_a_call_past_its_deadline_gives_up_its_place(ranker, hidden, monkeypatch):
-    with Server(ranker, port=0, max_queue=1) as server, held_up(monkeypatch):
+    with Server(ranker, port=0, max_queue=1) as server, held_up(monkeypatch) as (_, sizes):
         for _ in range(3):
             assert (
                 code_of(Client(server.address, timeout=0.3).rank_tails, *hidden[0][:2]) == "DEADLINE_EXCEEDED"
             )
             time.sleep(0.1)
+    assert sizes == [1]
 
 
 def test_idle_reflection_streams_leave_room_for_calls(ranker):
