@@ -128,7 +128,10 @@ def measure(options: argparse.Namespace, name: str, limits: dict[str, float]) ->
         served(models["default"], dataset.graph) as (client, _),
         grpc.insecure_channel(client.address) as channel,
     ):
-        check = partial(health_pb2_grpc.HealthStub(channel).Check, health_pb2.HealthCheckRequest())
+        # With a deadline, as every call of `Client` has.
+        check = partial(
+            health_pb2_grpc.HealthStub(channel).Check, health_pb2.HealthCheckRequest(), timeout=300
+        )
         check()
         single = interleaved(
             routes | {"gRPC": asking(client), "gRPC, empty call": lambda _: check()}, queries

@@ -8,6 +8,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from tailrank.engine.compiling import Pipeline
+
 Bools = NDArray[np.bool_]
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
@@ -18,7 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _compile(function: Function, **options: object) -> Function:
-    jit = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    jit = numba.njit(nogil=True, error_model="numpy", pipeline_class=Pipeline, **options)(function)
     # With no writable cache folder, as in a read-only container, each process compiles for itself.
     with suppress(RuntimeError):
         jit.enable_caching()
@@ -26,7 +28,10 @@ def _compile(function: Function, **options: object) -> Function:
 
 
 def kernel(function: Function) -> Function:
-    """Compile a serial kernel that releases the GIL. Kernels check no bounds: validate ids first."""
+    """Compile a serial kernel that releases the GIL.
+
+    It checks no bounds, and takes no negative index but a constant.
+    """
     return _compile(function)
 
 

@@ -45,7 +45,10 @@ def code_of(call, *arguments):
 
 @contextmanager
 def held_up(monkeypatch) as (_, sizes):
-    """Ranking waits for the event. Also gives the size of each chunk that was ranked."""
+    """Ranking waits for the event.
+
+    Also gives the size of each chunk that was ranked.
+    """
     release, sizes, real = threading.Event(), [], Answerer.top_of_chunk
 
     def slow(self, origins, *rest):

@@ -36,7 +36,7 @@ class Preset:
     # Extraction. Hops and budget left as None are derived from the graph.
     hops: int | None = None
     budget: int | None = None
-    budget_scale: float = 1.0
+    budget_a_hop: int | None = None
     learned_priorities: bool = True
     simple_paths: bool = False
     # How alike the ends of two roles must be for one to lead to answers of the other; 0 keeps every path.
@@ -64,7 +64,7 @@ class Preset:
 
 PRESETS = {
     "default": Preset(),
-    "fast": Preset(shape=Shape(width=16, feed_forward=32, heads=2), budget_scale=0.2),
+    "fast": Preset(shape=Shape(width=16, feed_forward=32, heads=2), budget_a_hop=20),
     "paper": Preset(
         shape=Shape(
             width=64, feed_forward=128, encoder_layers=2, activation="gelu", dropout=0.4, enriched=False
@@ -111,8 +111,10 @@ def plan_search(preset: Preset, graph: Adjacency, relations: int) -> Search:
     # The typical degree at the end of an edge: how fast walks multiply.
     branching = float(np.exp(np.average(np.log(np.maximum(degrees, 1)), weights=degrees)))
     hops = 6 if branching < 8 else 3
-    budget = round(min(max(1.5 * branching**2, 600), 4000) * preset.budget_scale)
     hops = min(hops if preset.hops is None else preset.hops, most_hops(2 * relations))
+    budget = round(min(max(1.5 * branching**2, 600), 4000))
+    if preset.budget_a_hop:
+        budget = preset.budget_a_hop * max(hops, 1)
     fits = fitting_roles(graph, 2 * relations, preset.least_likeness)
     search = Search(
         roles=2 * relations,

@@ -17,8 +17,9 @@ from tailrank.engine.held import Held, direct_kernel
 # The score of a query's own entity in a relation that had no self-loops in training.
 LAST_SCORE = -10_000.0
 # Edges and listed candidates in one call of the model: its arrays then stay in the CPU's cache.
-CPU_CHUNK_WORK = 16_384
+CPU_CHUNK_WORK = 32_768
 _PRIORS_AT_ONCE = 1 << 18
+_ENTITIES_AT_ONCE = 1 << 14
 
 
 class Network(Protocol):
@@ -101,7 +102,7 @@ class Scorer:
         """The priors of some entities or of all, as blocks of entities and their (roles, entities) scores."""
         entities = self.everyone() if entities is None else entities
         by_length = entities[np.argsort(self.extractor.context_lengths(entities), kind="stable")]
-        step = min(CPU_CHUNK_WORK, max(1, _PRIORS_AT_ONCE // len(roles)))
+        step = min(_ENTITIES_AT_ONCE, max(1, _PRIORS_AT_ONCE // len(roles)))
         for start in range(0, len(by_length), step):
             block = by_length[start : start + step]
             scores = self.network.prior(self.extractor, block, roles)

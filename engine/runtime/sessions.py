@@ -78,11 +78,11 @@ class Session:
         self._session.disable_fallback()
         self._outputs = [result.name for result in self._session.get_outputs()]
         # The Python wrapper's checks take a tenth of a query's time, and the native session repeats them.
-        self._run = self._session._sess.run
+        self._run, self._run_options = self._session._sess.run, runtime.RunOptions()
 
     def run(self, inputs: dict[str, NDArray[Any]]) -> list[Floats]:
         """The cheapest call, for inputs that are all on the host."""
-        results: list[Floats] = self._run(self._outputs, inputs, None)
+        results: list[Floats] = self._run(self._outputs, inputs, self._run_options)
         return results
 
     def run_bound(self, inputs: Inputs, outputs: int = 1) -> list[Floats]:

@@ -92,7 +92,7 @@ class Lane:
                 calls += [call for call in self._waiting if call.kind == leader.kind][: _MOST_TOGETHER - 1]
                 for call in calls[1:]:
                     self._waiting.remove(call)
-        wanted = [call for call in calls if is_wanted(call.context)]
+        wanted = [call for call in calls if not waited or is_wanted(call.context)]
         try:
             for call, outcome in zip(
                 wanted, work([call.item for call in wanted]) if wanted else [], strict=True

@@ -67,13 +67,16 @@ def pack_ranking(ranking: Ranking, response: RankResponse) -> None:
 
 def unpack_ranking(response: RankResponse, explain: bool) -> Ranking:
     candidates = [
-        Candidate(
-            each.entity,
-            each.score,
-            each.supported,
-            each.known,
-            _unpack_explanation(each.explanation) if explain else None,
-            each.probability,
+        tuple.__new__(
+            Candidate,
+            (
+                each.entity,
+                each.score,
+                each.supported,
+                each.known,
+                _unpack_explanation(each.explanation) if explain else None,
+                each.probability,
+            ),
         )
         for each in response.candidates
     ]
