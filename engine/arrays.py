@@ -28,10 +28,7 @@ def _compile(function: Function, **options: object) -> Function:
 
 
 def kernel(function: Function) -> Function:
-    """Compile a serial kernel that releases the GIL.
-
-    It checks no bounds, and takes no negative index but a constant.
-    """
+    """Compile a serial kernel that releases the GIL. It checks no bounds, and no sign of a variable index."""
     return _compile(function)
 
 

@@ -44,7 +44,7 @@ def code_of(call, *arguments):
 
 
 @contextmanager
-def held_up(monkeypatch) as (_, sizes):
+def held_up(monkeypatch):
     """Ranking waits for the event.
 
     Also gives the size of each chunk that was ranked.

@@ -1,7 +1,7 @@
 """Everything that the model sees of a batch of queries, as index and feature arrays."""
 
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -91,7 +91,8 @@ def trimmed(room: Evidence, queries: int) -> Evidence:
     """Views of the part of the room that this many queries filled."""
     candidates = room.first_candidate[queries]
     shapes = _shapes(queries, room.first_path[queries], candidates, room.first_pair[candidates])
-    return Evidence._make(array[: shape[0]] for array, (shape, _) in zip(room, shapes, strict=True))
+    arrays: tuple[Any, ...] = room
+    return Evidence._make(array[: shape[0]] for array, (shape, _) in zip(arrays, shapes, strict=True))
 
 
 def narrowed(evidence: Evidence, candidates: Bools, pairs: Bools | None = None) -> Evidence:
