@@ -24,7 +24,7 @@ from tailrank.engine.datasets import get_dataset
 from tailrank.proto import ranking_pb2 as pb
 from tailrank.proto import ranking_pb2_grpc
 
-_LOADS = (0.25, 0.5, 0.75, 0.9, 1.25, 1.5, 2)
+_LOADS = (0.25, 0.5, 0.75, 1, 1.5, 2)
 _QUERIES = 300
 _CHANGES = 4
 _DEADLINE = 2.0
@@ -33,14 +33,22 @@ _DEADLINE = 2.0
 class Traffic:
     """`expected[n]` has each query's scores from a fresh load with change n; the last has no change."""
 
-    def __init__(self, address: str, queries: list[Query], expected: list[np.ndarray]) -> None:
+    def __init__(
+        self,
+        address: str,
+        server: psutil.Process,
+        queries: list[Query],
+        expected: list[np.ndarray],
+        explain: bool,
+    ) -> None:
         channel = grpc.insecure_channel(address)
         stub, self._expected = ranking_pb2_grpc.RankingStub(channel), expected
+        self._processes = {"server": server, "sender": psutil.Process()}
         self._health = health_pb2_grpc.HealthStub(channel)
         self._calls = [
-            (stub.RankTails, pb.RankTailsRequest(head=head, relation=relation))
+            (stub.RankTails, pb.RankTailsRequest(head=head, relation=relation, explain=explain))
             if head
-            else (stub.RankHeads, pb.RankHeadsRequest(tail=tail, relation=relation))
+            else (stub.RankHeads, pb.RankHeadsRequest(tail=tail, relation=relation, explain=explain))
             for head, relation, tail in queries
         ]
 
@@ -85,6 +93,8 @@ class Traffic:
                 except grpc.RpcError:
                     outcomes["HEALTH FAILED"] += 1
 
+        for process in self._processes.values():
+            process.cpu_percent()
         checker = threading.Thread(target=check_health)
         checker.start()
         dues = started + np.sort(np.random.default_rng(0).uniform(0, duration, round(rate * duration)))
@@ -93,6 +103,7 @@ class Traffic:
                 time.sleep(pause)
             self._send(number, due, outcomes, times, done)
         sending = time.perf_counter() - started
+        cores = {f"{name}'s cores": process.cpu_percent() / 100 for name, process in self._processes.items()}
         for _ in dues:
             done.acquire()
         finished.set()
@@ -101,9 +112,11 @@ class Traffic:
             "sent/s": len(dues) / sending,
             "answered/s": outcomes.pop("OK", 0) / sending,
             "refused/s": outcomes.pop("RESOURCE_EXHAUSTED", 0) / sending,
+            "cancelled/s": outcomes.pop("CANCELLED", 0) / sending,
             "p50 ms": 1000 * np.median(times),
             "p99 ms": 1000 * np.percentile(times, 99),
             "slowest health check, ms": 1000 * max(health, default=np.inf),
+            **cores,
             "wrong": outcomes.pop("WRONG", 0),
             "other failures": outcomes.total(),
         }
@@ -148,6 +161,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=6, help="at each load; 0 skips the curve")
     parser.add_argument("--soak-minutes", type=float, default=10)
     parser.add_argument("--soak-rate", type=float, default=200, help="reads a second")
+    parser.add_argument(
+        "--explain", action="store_true", help="ask for explanations, which makes each call heavier"
+    )
     add_folder_options(parser)
     options = parser.parse_args()
     dataset = get_dataset(options.dataset, options.data)
@@ -173,7 +189,11 @@ def main() -> None:
         tempfile.TemporaryDirectory(dir=options.work) as state,
         served(model, dataset.graph, "--state", state) as (client, pid),
     ):
-        traffic, server, results = Traffic(client.address, queries, expected), psutil.Process(pid), {}
+        traffic, server, results = (
+            Traffic(client.address, psutil.Process(pid), queries, expected, options.explain),
+            psutil.Process(pid),
+            {},
+        )
         saturation = traffic.saturation(4)
         warm = server.memory_info().rss
 

@@ -14,6 +14,7 @@ import grpc
 
 from tailrank.engine.service.access import Refusal
 
+FULL = "the server's queue is full; try again after a pause"
 _MOST_TOGETHER = 32
 
 # From the items of some calls to a result or an error for each.
@@ -48,6 +49,12 @@ class Lane:
     def __len__(self) -> int:
         return len(self._waiting)
 
+    def is_full(self) -> bool:
+        if self._free or len(self._waiting) < self._depth:
+            return False
+        with self._lock:
+            return not self._drop_one()
+
     def run(self, work: Work, item: Any, context: grpc.ServicerContext, kind: object = None) -> Any:
         """Calls of one `kind` other than None may be given to one `work` together."""
         call = _Call(item, kind, context)
@@ -56,9 +63,7 @@ class Lane:
             if not waits:
                 self._free -= 1
             elif len(self._waiting) >= self._depth and not self._drop_one():
-                raise Refusal(
-                    grpc.StatusCode.RESOURCE_EXHAUSTED, "the server's queue is full; try again after a pause"
-                )
+                raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, FULL)
             else:
                 call.turn.acquire()
                 self._waiting.append(call)

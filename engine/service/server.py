@@ -15,6 +15,7 @@ from tailrank.engine.ranking.ranker import Ranker
 from tailrank.engine.service.access import Access
 from tailrank.engine.service.handlers import Handlers
 from tailrank.engine.service.limits import MAX_REQUEST_BYTES
+from tailrank.engine.service.shedding import Shedder
 from tailrank.proto import ranking_pb2 as pb
 from tailrank.proto import ranking_pb2_grpc
 
@@ -70,9 +71,18 @@ class Server:
         threads = sum(lane.capacity for lane in self.handlers.lanes.values()) + _SPARE_THREADS
         # Without the first option, two servers share a port in silence.
         options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_REQUEST_BYTES)]
+        # Calls that come faster than Python can take them in wait within gRPC, which cancels those past
+        # these.
+        options += [
+            ("grpc.server.max_pending_requests", 512),
+            ("grpc.server.max_pending_requests_hard_limit", 640),
+        ]
         self._threads = ThreadPoolExecutor(threads, "tailrank-grpc")
         self._server = grpc.server(
-            self._threads, options=options, maximum_concurrent_rpcs=threads + _HEALTH_WATCHERS
+            self._threads,
+            interceptors=[Shedder(SERVICE, self.handlers)],
+            options=options,
+            maximum_concurrent_rpcs=threads + _HEALTH_WATCHERS,
         )
         self._health = health.HealthServicer()
         self._health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
