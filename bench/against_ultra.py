@@ -21,7 +21,7 @@ from tailrank.engine.ranking.ranks import mean_rank, rank_answers
 
 
 def compare(options: argparse.Namespace, name: str, count: int = 1000) -> dict[str, float]:
-    file = options.work / f"ultra-{name}.json"
+    file = options.work / f"ultra-{name}-{count}.json"
     if not file.exists():
         dataset = find_dataset(options, name)
         ranker = Ranker.load(trained_model(options.work, name, dataset), dataset.graph, warm=False)

@@ -9,6 +9,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 
@@ -30,15 +31,24 @@ _CHANGES = 4
 _DEADLINE = 2.0
 
 
+def agree(found: dict[str, float], expected: dict[str, float]) -> bool:
+    """The same entities and scores. One that ties with the last may stand in for it."""
+    last = min(expected.values())
+    return len(found) == len(expected) and all(
+        max(abs(score - expected.get(entity, last)), abs(score - at_its_rank)) <= 1e-4
+        for (entity, score), at_its_rank in zip(found.items(), expected.values(), strict=True)
+    )
+
+
 class Traffic:
-    """`expected[n]` has each query's scores from a fresh load with change n; the last has no change."""
+    """`expected[n]` has each query's answers from a fresh load with change n; the last has no change."""
 
     def __init__(
         self,
         address: str,
         server: psutil.Process,
         queries: list[Query],
-        expected: list[np.ndarray],
+        expected: list[list[dict]],
         explain: bool,
     ) -> None:
         channel = grpc.insecure_channel(address)
@@ -61,10 +71,8 @@ class Traffic:
                 times.append(time.perf_counter() - due)
                 response = future.result()
                 expected = self._expected[response.revision // 2 % _CHANGES if response.revision % 2 else -1]
-                scores = zip(response.candidates, expected[number % len(self._calls)], strict=True)
-                outcome = (
-                    "WRONG" if max(abs(each.score - score) for each, score in scores) > 1e-4 else outcome
-                )
+                found = {each.entity: each.score for each in response.candidates}
+                outcome = outcome if agree(found, expected[number % len(self._calls)]) else "WRONG"
             outcomes[outcome] += 1
             done.release()
 
@@ -135,8 +143,7 @@ def soak(
             if stop.is_set():
                 return
 
-    writer, rows = threading.Thread(target=write), []
-    writer.start()
+    writer, rows = ThreadPoolExecutor(1).submit(write), []
     try:
         for _ in range(5):
             times.clear()
@@ -151,7 +158,7 @@ def soak(
             )
     finally:
         stop.set()
-        writer.join()
+        writer.result()
     return rows
 
 
@@ -181,7 +188,10 @@ def main() -> None:
         for part in range(_CHANGES)
     ]
     expected = [
-        Ranker.load(model, facts + change, warm=False).rank_batch(queries).scores.reshape(-1, 10).tolist()
+        [
+            {each.entity: each.score for each in ranking.candidates}
+            for ranking in Ranker.load(model, facts + change, warm=False).rank_batch(queries)
+        ]
         for change in [*changes, []]
     ]
 
@@ -219,7 +229,9 @@ def main() -> None:
             [title, *next(iter(rows.values()))], [[name, *row.values()] for name, row in rows.items()]
         )
     rows = [row for table in results.values() for row in table.values()]
-    sys.exit(int(any(row["wrong"] or row["other failures"] or row["memory over warm"] > 1.1 for row in rows)))
+    faults = [row["wrong"] or row["other failures"] or row["memory over warm"] > 1.1 for row in rows]
+    faults += [row["refused/s"] + row["cancelled/s"] for row in rows if row["sent/s"] < 0.6 * saturation]
+    sys.exit(int(any(faults)))
 
 
 if __name__ == "__main__":

@@ -63,11 +63,14 @@ class Ultra:
         return self._vectors[role >> 1]
 
     @torch.no_grad()
-    def scores(self, origin: int, role: int) -> torch.Tensor:
-        everyone = torch.arange(self._graph.num_nodes)
-        ends = [torch.full_like(everyone, origin), everyone][:: -1 if role & 1 else 1]
+    def batch_scores(self, origins: list[int], role: int) -> torch.Tensor:
+        everyone = torch.arange(self._graph.num_nodes).expand(len(origins), -1)
+        ends = [torch.tensor(origins)[:, None].expand_as(everyone), everyone][:: -1 if role & 1 else 1]
         facts = torch.stack([*ends, torch.full_like(everyone, role >> 1)], -1)
-        return self._model.entity_model(self._graph, self.prepare(role), facts[None])[0]
+        return self._model.entity_model(self._graph, self.prepare(role).expand(len(origins), -1, -1), facts)
+
+    def scores(self, origin: int, role: int) -> torch.Tensor:
+        return self.batch_scores([origin], role)[0]
 
     def top(self, origin: int, role: int) -> object:
         return self.scores(origin, role).topk(10)

@@ -68,6 +68,20 @@ def interleaved(
     return {name: spread_ms(each) | {"mean": 1000 * np.mean(each)} for name, each in times.items()}
 
 
+def reading(ranker: Ranker, **options: object) -> Callable[[list[Query]], object]:
+    """A batch whose answers end as Python objects, as PyClause's do."""
+
+    def ask(queries: list[Query]) -> object:
+        found = ranker.rank_batch(queries, **options)
+        return (
+            list(map(found.names.__getitem__, found.entities.tolist())),
+            found.scores.tolist(),
+            found.explanations[:],
+        )
+
+    return ask
+
+
 def rule_engines(
     options: argparse.Namespace, name: str, dataset: Dataset
 ) -> tuple[list[PyClause], float | None]:
@@ -138,17 +152,17 @@ def measure(options: argparse.Namespace, name: str, limits: dict[str, float]) ->
         )
 
     batches = {
-        "default": lambda: load().rank_batch,
-        "default, explained": lambda: partial(load().rank_batch, explain=True),
-        "default, 2 threads": lambda: load(threads=2).rank_batch,
-        "fast": lambda: load("fast").rank_batch,
+        "default": lambda: reading(load()),
+        "default, explained": lambda: reading(load(), explain=True),
+        "default, 2 threads": lambda: reading(load(threads=2)),
+        "fast": lambda: reading(load("fast")),
         **{f"PyClause {place}": lambda engine=engine: engine.ask_all for place, engine in enumerate(engines)},
     }
     try:
         load(device="cuda")
         batches |= {
-            "CUDA": lambda: load(device="cuda").rank_batch,
-            "CUDA, 2 threads": lambda: load(device="cuda", threads=2).rank_batch,
+            "CUDA": lambda: reading(load(device="cuda")),
+            "CUDA, 2 threads": lambda: reading(load(device="cuda", threads=2)),
         }
         scoring = {device: scoring_seconds(load(device=device), queries) for device in ("cpu", "cuda")}
     except SetupError:
@@ -160,6 +174,11 @@ def measure(options: argparse.Namespace, name: str, limits: dict[str, float]) ->
             if not times[route] or times[route][0] < 2:
                 times[route].append(seconds(make(), queries))
     batch = {route: len(queries) / median(each) for route, each in times.items()}
+    batch["stand-in network"] = 1000 / single["stand-in network"]["p50"]
+    if has_ultra():
+        origins, role = [numbers[query][0] for query in queries[:8]], numbers[queries[0]][1]
+        together = min(seconds(ultra.batch_scores, origins, role) for _ in range(2)) / len(origins)
+        batch["ULTRA"] = 1 / min(together, single["ULTRA"]["p50"] / 1000)
     if engines:
         # Each figure is that of the rule set which does better on it.
         single["PyClause"] = min(

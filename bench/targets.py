@@ -90,7 +90,7 @@ def _targets(results: dict[str, dict]) -> Iterator[Target]:
     yield "first query, ms", ratios(lambda _, __, result: result["single ms"]["default"]["first"]), -20
     yield (
         f"batch, times {accurate}",
-        ratios(lambda one, many, _: many["default"] * one[accurate] / 1000, _LARGER),
+        ratios(lambda _, many, __: many["default"] / many[accurate], _LARGER),
         200,
     )
     against_rules = ratios(lambda _, many, __: many["fast"] / many["PyClause"])

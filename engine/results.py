@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from tailrank.engine.arrays import Bools, Floats, Ints, owners_of
 
-NO_PATH = "no path reaches it, so it was scored on context alone"
+_OWN_ENTITY = "this is the query's own entity, which comes last unless the relation had self-loops"
+_NO_PATH = "no path reaches it, so it was scored on context alone"
 _COLUMNS = pa.schema(
     {
         "rank": pa.int64(),
@@ -81,7 +82,9 @@ class Explanation(NamedTuple):
     contexts: tuple[Context, ...]  # of the query's entity, then of the answer
 
     def lines(self) -> list[str]:
-        paths = [f"{path.weight:4.0%} path     {path}" for path in self.paths] or [f"     {NO_PATH}"]
+        if self.contexts[0].entity == self.contexts[1].entity:
+            return [f"     {_OWN_ENTITY}"]
+        paths = [f"{path.weight:4.0%} path     {path}" for path in self.paths] or [f"     {_NO_PATH}"]
         return paths + [f"{context.weight:4.0%} context  {context}" for context in self.contexts]
 
 

@@ -273,6 +273,7 @@ def test_a_ranking_prints_and_converts(ranker):
     query = 'Zoë, "the" 007', "lives_in"
     ranking = ranker.rank_tails(*query, 1000, explain=True)
     assert "-works_at-> =Island Ltd" in str(ranking)
+    assert "own entity" in str(ranking).splitlines()[-1]
     assert "&quot;the&quot; 007 -works_at-&gt;" in ranking._repr_html_()
     frame = ranker.rank_batch([(*query, None)] * 2, 1000).to_pandas()
     assert (
