@@ -48,7 +48,7 @@ def _run(folder: Path) -> None:
         f"Training on the first ({len(training):,} facts).",
         flush=True,
     )
-    models.train([_write(folder / "train.tsv", training)], folder / "model", max_minutes=0.25)
+    models.train([_write(folder / "train.tsv", training)], folder / "model", max_minutes=0.15)
     _write(folder / "hidden.tsv", hidden)
     ranker = Ranker.load(folder / "model", _write(folder / "graph.tsv", served), warm=False)
     with Server(ranker, port=0) as server, Client(server.address) as client:

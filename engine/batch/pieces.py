@@ -1,6 +1,7 @@
 """One piece of a batch: some rows of the query file, and the lines that answer them."""
 
 from collections.abc import Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,7 +80,9 @@ def problem_of(head: str, relation: str, tail: str, own: list[str] | None) -> st
 
 def explanation_column(explanations: Sequence[Explanation], nested: bool) -> pa.Array:
     if nested:
-        return pa.array(explanations, EXPLANATION)
+        each = iter(explanations)
+        parts = iter(lambda: list(islice(each, 20)), [])
+        return pa.concat_arrays([pa.array(part, EXPLANATION) for part in chain([[]], parts)])
     return pa.array([" | ".join(map(str.strip, each.lines())) for each in explanations], pa.string())
 
 
@@ -114,9 +117,7 @@ def answer_piece(ranker: RankingApi, job: Job, piece: Piece) -> pa.Table:
             )
         lines = _answer_lines(cells.take(places), places + piece.first_row, rankings)
         if explain:
-            lines = lines.append_column(
-                "explanation", explanation_column(rankings.explanations[:], job.nested)
-            )
+            lines = lines.append_column("explanation", explanation_column(rankings.explanations, job.nested))
         parts.append(lines if group is asked else lines.drop_columns("rank"))
     if errors:
         failed = np.array(list(errors), np.int64)

@@ -1,7 +1,8 @@
 """Why an answer scored as it did: the fusion layer's attention, told as chains of real facts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, cast, overload
 
 import numpy as np
@@ -193,8 +194,9 @@ class Explanations(Sequence[Explanation]):
     def __len__(self) -> int:
         return len(self._reasons.ends)
 
-    def __iter__(self) -> Any:
-        return iter(self[:])
+    def __iter__(self) -> Iterator[Explanation]:
+        # A few at a time: many live tuples keep the garbage collector busier than making them does.
+        return chain.from_iterable(self[start : start + 10] for start in range(0, len(self), 10))
 
     @overload
     def __getitem__(self, answer: int) -> Explanation: ...
