@@ -245,7 +245,9 @@ def test_audit_hides_each_fact_and_finds_the_wrong_ones(model, graph_rows):
 
 
 def test_batch_explains(tailrank, model, graph, ranker, hidden, tmp_path):
-    queries = write_rows(tmp_path / "queries.tsv", [hidden[0][:2], ("Nobody", "pays"), ("Hermit", "works_at")])
+    queries = write_rows(
+        tmp_path / "queries.tsv", [hidden[0][:2], ("Nobody", "pays"), ("Hermit", "works_at")]
+    )
     for name in ("out.jsonl", "out.tsv"):
         tailrank(
             "batch",
