@@ -15,7 +15,7 @@ from helpers import rows_of, serving, write_rows
 
 from tailrank.engine import Client, Ranker, ServerError, StateError
 from tailrank.engine.graph.facts import read_facts
-from tailrank.engine.graph.state import read_state
+from tailrank.engine.graph.state import State, read_state
 
 
 def change_of(name):
@@ -124,3 +124,12 @@ def test_dump_writes_the_current_facts_beside_a_running_writer(tailrank, model, 
     expected = {*graph_rows, ("new", "works_at", "Spoon")}
     assert rows_of(read_facts(tmp_path / "now.jsonl")) == expected
     assert rows_of(read_facts(tmp_path / "now.csv")) == expected - {graph_rows[-2]}
+
+
+@pytest.mark.parametrize("fact", [("head", "relation", "tail"), (" padded ", "relation", "'=x")])
+def test_a_stored_fact_is_never_read_as_a_header_or_tidied(fact, tmp_path):
+    rows = [("x", "relation", "y")]
+    with closing(State(tmp_path)) as state:
+        state.resume(base := read_facts(rows))
+        state.flip([fact, ("y", "relation", "z")], 1)
+    assert rows_of(read_state(tmp_path, base)[0]) == {*rows, fact, ("y", "relation", "z")}

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+import pyarrow as pa
+
 from tailrank.engine.errors import StateError
+from tailrank.engine.files.header import FACTS
 from tailrank.engine.files.lock import try_lock
 from tailrank.engine.files.rows import FilePath
-from tailrank.engine.graph.facts import Facts, read_facts
+from tailrank.engine.graph.facts import Facts
 
 STATE_VERSION = 1
 DATABASE = "state.sqlite"
@@ -44,10 +47,14 @@ def _current(database: sqlite3.Connection, folder: FilePath, base: Facts) -> tup
     if digest != base.digest:
         raise StateError(
             f"the graph's facts have changed since the state in {folder} was made from them. Give the "
-            "original "
-            "facts; to move to new ones, `tailrank dump` the current facts first and start a new state folder"
+            "original facts; to move to new ones, `tailrank dump` the current facts first and start a new "
+            "state folder"
         )
-    return base.flipped(read_facts(flipped)) if flipped else base, revision
+    if not flipped:
+        return base, revision
+    # Not through a reader of users' rows, which would look for a header and trim the names.
+    changes = pa.table(list(map(list, zip(*flipped, strict=True))), FACTS.columns)
+    return base.flipped(Facts.from_table(changes)), revision
 
 
 def read_state(folder: FilePath, base: Facts) -> tuple[Facts, int]:
