@@ -18,6 +18,17 @@ def take(table: Tensor, rows: Tensor) -> Tensor:
     return table.index_select(0, rows)
 
 
+class Dropout(nn.Dropout):
+    """Cuts four draws from each random number. torch's own draws were a fifth of a `paper` step."""
+
+    def forward(self, states: Tensor) -> Tensor:
+        if not (self.training and self.p):
+            return states
+        bits = states.new_empty(states.numel() // 4, dtype=torch.int64).random_(-(2**63), None)
+        kept = bits.view(torch.int16).view_as(states) >= round((self.p - 0.5) * 2**16)
+        return states * (kept * (1 / (1 - self.p)))
+
+
 class Layer(nn.Module):
     """A post-norm Transformer layer, in parts, so that callers can attend from one token only."""
 
@@ -40,7 +51,7 @@ class Layer(nn.Module):
             nn.Linear(shape.feed_forward, shape.width),
         )
         self.output_norm = nn.LayerNorm(shape.width)
-        self.dropout = nn.Dropout(shape.dropout)
+        self.dropout = Dropout(shape.dropout)
 
     def query(self, states: Tensor) -> Tensor:
         queries: Tensor = self.to_query(states) * self.head_width**-0.5
@@ -85,7 +96,7 @@ class Encoder(nn.Module):
         scale = 1 + torch.randn(variants, 1, shape.width) * 0.3
         self.variant_scale = nn.Parameter(scale) if shape.enriched else None
         self.norm = nn.LayerNorm(shape.width)
-        self.dropout = nn.Dropout(shape.dropout)
+        self.dropout = Dropout(shape.dropout)
         self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.encoder_layers))
 
     def vocabulary(self, roles: Tensor) -> Tensor:

@@ -13,13 +13,14 @@ import numpy as np
 
 from tailrank.engine.arrays import Bools, Floats, Ints, Real, SmallInts, inline_kernel, loop_kernel
 from tailrank.engine.extract.search import NEVER, Penalties, Search
-from tailrank.engine.graph.adjacency import SIZE, START, Adjacency, edge_at, runs_of
+from tailrank.engine.graph.adjacency import DEGREE, SIZE, START, Adjacency, edge_at, runs_of, version_of
 from tailrank.engine.hashing import clear_slots, intern, scramble, slots_for
 
 # Edges are sorted by likelihood into bands, four to each halving. A penalty adds to the band.
 _BANDS = NEVER
 _FAINTEST_BAND = 143
 _ONE_AS_BITS = 0x3F800000
+_SIEVE_SIZE = 1 << 15
 
 # Columns of `Walks.amounts`, `traits` and `offers`.
 COUNT, MASS, FLOW = range(3)
@@ -45,6 +46,7 @@ class Walks(NamedTuple):
     path_slots: SmallInts
     band_edges: Ints  # (2 * bands,) edges on offer in each band; the second half are never walked
     offers: SmallInts  # (offers, 4) the runs that a hop may afford; a chance is the bits of a float
+    sieve: Bools  # by an entity's number, wrapped round: it may be one edge from a wanted entity
 
 
 def make_walks(search: Search) -> Walks:
@@ -62,6 +64,7 @@ def make_walks(search: Search) -> Walks:
         np.empty(2 * slots_for(states), np.int32),
         np.empty(2 * _BANDS, np.int64),
         np.empty((4 * states + search.roles, 4), np.int32),
+        np.empty(_SIEVE_SIZE, np.bool_),
     )
 
 
@@ -93,18 +96,21 @@ def _weed(graph: Adjacency, offers: SmallInts, count: int, last_band: int, spare
 
 @inline_kernel
 def _ration(
-    graph: Adjacency, walks: Walks, begin: int, end: int, allowance: int, penalties: Penalties
+    graph: Adjacency, walks: Walks, begin: int, end: int, allowance: int, penalties: Penalties, sift: bool
 ) -> tuple[int, int, int, int]:
     """List a hop's offers.
 
     Returns their number, the last band that the hop can afford, the edges left for that band, and the edges
-    on offer, of which it counts only enough to show that they are too many.
+    on offer, of which it counts only enough to show that they are too many. To `sift` is to pass over the
+    states that the sieve stops.
     """
     band_edges, offers = walks.band_edges, walks.offers
     for band in range(_BANDS):
         band_edges[band] = 0
     count, last_band, affordable, passed = 0, _BANDS - 1, 0, 0
     for state in range(begin, end):
+        if sift and not walks.sieve[walks.ends[state] & (_SIEVE_SIZE - 1)]:
+            continue
         first, last = runs_of(graph, walks.ends[state])
         role_mass = walks.amounts[state, MASS] / np.float32(last - first)
         if _band(role_mass) > last_band:
@@ -127,6 +133,22 @@ def _ration(
     for band in range(last_band + 1, _BANDS):
         passed += band_edges[band]
     return count, last_band, allowance - affordable + band_edges[last_band], affordable + passed
+
+
+@loop_kernel
+def _fill_sieve(graph: Adjacency, walks: Walks, wanted: Ints, begin: int, end: int, allowance: int) -> bool:
+    """Returns whether these states can afford all their edges, so that none takes budget from another."""
+    for place in range(_SIEVE_SIZE):
+        walks.sieve[place] = False
+    for entity in wanted:
+        first, last = runs_of(graph, entity)
+        for run in range(first, last):
+            for edge in range(graph.run_spans[run, SIZE]):
+                neighbour = edge_at(graph.neighbours, graph.run_spans[run, START], edge)
+                walks.sieve[neighbour & (_SIEVE_SIZE - 1)] = True
+    for state in range(begin, end):
+        allowance -= graph.versions[version_of(graph, walks.ends[state]), DEGREE]
+    return allowance >= 0
 
 
 @inline_kernel
@@ -167,6 +189,7 @@ def expand(
         path_slots,
         _,
         offers,
+        sieve,
     ) = walks
     ends[0], paths[0], codes[0], parents[0, 0], parents[0, 1] = origin, 0, 0, -1, -1
     traits[0, _STATES], traits[0, FIRST_ROLE], traits[0, LAST_ROLE], traits[0, LENGTH] = 1, -1, -1, 0
@@ -178,13 +201,14 @@ def expand(
     for hop in range(search.hops):
         end = states
         allowance = left if search.simple or hop == search.hops - 1 else (left + 1) // 2
+        narrow = len(wanted) > 0 and hop == search.hops - 1
+        sift = narrow and _fill_sieve(graph, walks, wanted, begin, end, allowance)
         count, last_band, spare, offered = _ration(
-            graph, walks, begin, end, allowance, search.penalties[role, hop]
+            graph, walks, begin, end, allowance, search.penalties[role, hop], sift
         )
         cut |= offered > allowance
         spent = min(offered, allowance)
         left -= spent
-        narrow = len(wanted) > 0 and hop == search.hops - 1
         path_mask = clear_slots(path_slots, 2 * min(spent, count))
         state_mask = clear_slots(state_slots, 0 if search.simple else 2 * spent)
 
@@ -193,9 +217,9 @@ def expand(
             start, size = graph.run_spans[run, START], graph.run_spans[run, SIZE]
             taken = size if band < last_band else min(size, spare) * (band == last_band)
             spare -= taken * (band == last_band)
-            if taken == 0:
-                continue
             entity, last_role = ends[state], graph.run_roles[run]
+            if taken == 0 or (narrow and not sieve[entity & (_SIEVE_SIZE - 1)]):
+                continue
             # Walks that came from two different entities may each go on to the other's.
             previous = ends[parents[state, 0]] if state > 0 and parents[state, 1] < 0 else origin
             # What follows a path's only state can meet no other walk.
