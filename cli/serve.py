@@ -16,6 +16,7 @@ from tailrank.cli.signals import stop_requests
 from tailrank.engine import Ranker
 from tailrank.engine.files.contents import read_names
 from tailrank.engine.ranking.ranker import DEFAULT_CACHE_MB
+from tailrank.engine.service.limits import DEFAULT_QUEUE
 
 log = logging.getLogger("tailrank.serve")
 
@@ -58,7 +59,7 @@ def serve(
     ] = None,
     max_queue: Annotated[
         int, typer.Option(min=0, max=4096, help="Calls that may wait; more are refused.")
-    ] = 128,
+    ] = DEFAULT_QUEUE,
     metrics_port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="Serve Prometheus metrics here.")
     ] = None,

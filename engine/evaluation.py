@@ -14,7 +14,6 @@ from tailrank.engine.files.columns import Source
 from tailrank.engine.files.header import Reading
 from tailrank.engine.graph.adjacency import Adjacency, both_directions, build_adjacency, has_edges, triples_of
 from tailrank.engine.graph.facts import Facts, named_table, read_facts
-from tailrank.engine.ranking.answerer import Wanted
 from tailrank.engine.ranking.probability import RIVALS, reliability
 from tailrank.engine.ranking.ranker import Ranker
 from tailrank.engine.ranking.ranks import SAMPLED_DRAWS, SAMPLED_RIVALS, rank_among_samples, rank_answers
@@ -120,7 +119,8 @@ def evaluate(
 
     unknown = [name for name in facts.relations.texts if name not in graph.relations.numbers]
     unknown += sorted(
-        facts.entities.texts[number] for number in np.flatnonzero(graph.find(facts.entities.texts) < 0)
+        facts.entities.texts[number]
+        for number in np.flatnonzero(graph.find_written(facts.entities.texts) < 0)
     )
     entities, relations = (
         [ours.shown[ours.numbers[name]] if name in ours.numbers else name for name in theirs.texts]
@@ -132,10 +132,8 @@ def evaluate(
 
 def _calibration(ranker: Ranker, truth: Adjacency, edges: Ints) -> dict[str, Any]:
     """Of the best new answers to each distinct query. Any that `truth` lacks counts as false."""
-    origins, roles = np.unique(edges[:, :2], axis=0).T.copy()
-    answers = ranker.snapshot.answerer.top(origins, roles, None, Wanted(RIVALS), ranker.spread).answers
-    queries = answers["query"]
-    true = has_edges(truth, np.column_stack([origins[queries], roles[queries], answers["entity"]]))
+    answers, found = ranker.snapshot.answerer.rivals(*np.unique(edges[:, :2], axis=0).T.copy(), ranker.spread)
+    queries, true = answers["query"], has_edges(truth, found)
     places = np.arange(len(queries)) - np.searchsorted(queries, queries)
     rates = (np.bincount(places, true) / np.bincount(places))[places]
     return {

@@ -7,14 +7,13 @@ import numpy as np
 from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.graph.adjacency import both_directions, build_adjacency, has_edges
 from tailrank.engine.graph.splitting import spare_facts
-from tailrank.engine.ranking.answerer import Answerer, Wanted
+from tailrank.engine.ranking.answerer import Answerer
 from tailrank.engine.ranking.probability import (
     CONSTANT,
     LOG_ODDS_LEFT,
     LOG_SHARE,
     MISSING_SHARE,
     PEERS,
-    RIVALS,
     SCORE,
     Calibration,
     fit_calibration,
@@ -39,10 +38,9 @@ def calibrate_on_held_out(model: Report, split: Split, validation: Validation, s
     asked = np.concatenate(
         [validation.edges, both_directions(split.training[hidden[: len(validation.edges) // 2]])]
     )
-    origins, roles = np.unique(asked[:, :2], axis=0).T.copy()
-    answers = answerer.top(origins, roles, None, Wanted(RIVALS)).answers
-    answers = answers[answers["score"] > LAST_SCORE]
-    origins, roles = origins[answers["query"]], roles[answers["query"]]
-    true = has_edges(validation.truth, np.column_stack([origins, roles, answers["entity"]]))
+    answers, edges = answerer.rivals(*np.unique(asked[:, :2], axis=0).T.copy())
+    others = answers["score"] > LAST_SCORE
+    answers, edges = answers[others], edges[others]
+    roles, true = edges[:, 1], has_edges(validation.truth, edges)
     signs = [LOG_SHARE, LOG_ODDS_LEFT] if scorer.has_prior else [SCORE]
     return fit_calibration(answers, roles, true, start, [*signs, PEERS, CONSTANT], by_role=False)

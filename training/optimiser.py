@@ -20,7 +20,7 @@ def _orthogonalised(matrices: Tensor) -> Tensor:
 
 
 class Optimiser:
-    # torch's own Muon works in bfloat16, a matrix at a time, which on most CPUs costs as much as the step.
+    # torch's own Muon works in bfloat16, a matrix at a time; this one takes all at once, in float32.
     def __init__(self, model: nn.Module, preset: Preset) -> None:
         self._preset = preset
         self._model = model

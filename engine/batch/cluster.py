@@ -27,12 +27,12 @@ _loading = threading.Lock()
 class _Holder(distributed.WorkerPlugin):
     """Dask gives one to every worker, those that join later too. It loads on first use."""
 
-    def __init__(self, ranker: Ranker, job: Job, device: str) -> None:
+    def __init__(self, ranker: Ranker, job: Job) -> None:
         self.name = f"tailrank-{uuid.uuid4().hex}"
         self.job = job
         snapshot = ranker.snapshot
         self._parts: Any = snapshot.bundle, snapshot.graph.facts(), snapshot.graph.annotations
-        self._settings = ranker.settings._replace(device=device, threads=1, warm=False)
+        self._settings = ranker.settings._replace(threads=1, warm=False)
         self._ranker: Ranker | None = None
 
     def ranker(self) -> Ranker:
@@ -73,7 +73,7 @@ def cluster_at(
         client: Any = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise SetupError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-    holder = _Holder(ranker, job, ranker.settings.device)
+    holder = _Holder(ranker, job)
 
     @_cluster_errors()
     def start(piece: Piece) -> Callable[[], pa.Table]:

@@ -75,9 +75,7 @@ def _read_grid(
                     "%s: its cells are in quotes, and only in CSV are quotes not part of a name.", path
                 )
             at, places = find_header(first, rows.lines[:TITLE_ROWS].tolist(), str(path), layout, reading)
-            widest = len(
-                first[max(at, 0)] if at >= 0 or (reading.insist and reading.positions) else layout.columns
-            )
+            widest = len(first[max(at, 0)] if at >= 0 or reading.forced_positions else layout.columns)
             if None in places and widest > 2:
                 log.warning(
                     "%s: of the header %s, only two columns are read; see --columns.", path, first[at]

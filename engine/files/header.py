@@ -63,6 +63,11 @@ class Reading(NamedTuple):
             return [int(name) - 1 for name in self.columns]
         return []
 
+    @property
+    def forced_positions(self) -> Places:
+        """Positions that hold whatever a header says."""
+        return self.positions if self.insist else []
+
     def for_other_files(self) -> "Reading":
         """Query files may be laid out as the graph is, or in the usual way."""
         return self._replace(insist=False)
@@ -105,19 +110,18 @@ def find_header(
                 if sum(map(bool, title)) >= len(places):
                     raise InputError(
                         f"{name}, line {lines[place]}: this looks like a header, but line {line} above "
-                        "it looks like "
-                        "data; remove one of the two"
+                        "it looks like data; remove one of the two"
                     )
             if candidates_at(row) is not None:
                 raise InputError(
                     f"{name}: only JSON Lines and Parquet rows can carry candidates; see --candidates"
                 )
-            return place, (reading.insist and reading.positions) or places
+            return place, reading.forced_positions or places
     if reading.columns and reading.insist and not reading.positions:
         raise InputError(
             f"{name}: no header has the columns {', '.join(reading.columns)}; its first row is {rows[0]}"
         )
-    return -1, (reading.insist and reading.positions) or list(range(len(layout.columns)))
+    return -1, reading.forced_positions or list(range(len(layout.columns)))
 
 
 def _heads_a_query_file(row: list[str], places: Places, name: str) -> bool:

@@ -105,7 +105,7 @@ def _read_records(
     items: Iterator[tuple[int, Any]], parse: Any, unit: str, layout: Layout, reading: Reading
 ) -> Iterator[Block]:
     known_keys: dict[tuple[str, ...], Places] = {}
-    order, opening = reading.insist and reading.positions, list(islice(items, 1))
+    order, opening = reading.forced_positions, list(islice(items, 1))
     with suppress(ValueError):
         for _, item in opening:
             if isinstance(first := parse(item), list | tuple) and None not in (

@@ -180,11 +180,15 @@ class ServedGraph:
     def number(self, facts: Facts) -> Ints:
         """Other facts as triples of this graph's numbers, with -1 for a name that it lacks."""
         triples = facts.renumbered(facts.entities, self.relations)
-        # A table of tailrank's own may have put an apostrophe before a name.
-        found = self.find(facts.entities.texts)
-        found = np.where(found >= 0, found, self.find(map(unescaped, facts.entities.texts)))
-        triples[:, ::2] = found[triples[:, ::2]]
+        triples[:, ::2] = self.find_written(facts.entities.texts)[triples[:, ::2]]
         return triples
+
+    def find_written(self, names: list[str]) -> Ints:
+        """`find`, for names from a file. A table of tailrank's own may have put an apostrophe before one."""
+        found = self.find(names)
+        missing = np.flatnonzero(found < 0)
+        found[missing] = self.find([unescaped(names[place]) for place in missing.tolist()])
+        return found
 
     def plan(self, facts: list[tuple[str, str, str]], present: bool) -> Plan:
         """What it takes to make these facts present, or absent."""

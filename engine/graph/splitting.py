@@ -43,8 +43,8 @@ def _hold_out(
     if len(chosen) < sum(sizes):
         raise InputError(
             f"{side} is too sparse to hold out {sum(sizes):,} of its {len(triples):,} facts: only "
-            f"{len(chosen):,} can "
-            "go without taking the last fact of an entity or a relation. Ask for smaller shares, or add facts"
+            f"{len(chosen):,} can go without taking the last fact of an entity or a relation. "
+            "Ask for smaller shares, or add facts"
         )
     return [
         np.delete(triples, chosen, axis=0),
@@ -115,9 +115,8 @@ def split_by_entities(facts: Facts, valid: float = 0.1, test: float = 0.1, seed:
     if min(len(seen), len(unseen)) < _FEWEST_FACTS:
         raise InputError(
             "the graph is too small or too sparse to part its entities: the two sides keep "
-            f"{len(seen):,} and "
-            f"{len(unseen):,} of its {len(triples):,} facts, and each needs "
-            f"{_FEWEST_FACTS}. Split it by facts instead"
+            f"{len(seen):,} and {len(unseen):,} of its {len(triples):,} facts, "
+            f"and each needs {_FEWEST_FACTS}. Split it by facts instead"
         )
     parts = [
         *_hold_out(seen, entities, [valid], random, "the training side"),

@@ -13,7 +13,7 @@ from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.graph.adjacency import Adjacency, known_answers
 from tailrank.engine.held import hold
 from tailrank.engine.ranking.explain import Reasons, find_reasons, join_reasons
-from tailrank.engine.ranking.probability import Calibration
+from tailrank.engine.ranking.probability import RIVALS, Calibration
 from tailrank.engine.ranking.scorer import Scorer
 from tailrank.engine.ranking.shortlist import Shortlist, make_shortlist, revise_shortlist
 from tailrank.engine.ranking.top import ANSWER, ANYONE, UNSURE, Answers, select_top
@@ -111,6 +111,13 @@ class Answerer:
         top = Top(answers, space.room.value.evidence.cut[: len(origins)].copy(), reasons)
         scorer.release(space)
         return top
+
+    def rivals(self, origins: Ints, roles: Ints, spread: Mapper = map) -> tuple[Answers, Ints]:
+        """The best new answers that probabilities rest on; and the same as rows of origin, role, end."""
+        answers = self.top(origins, roles, None, Wanted(RIVALS), spread).answers
+        return answers, np.column_stack(
+            [origins[answers["query"]], roles[answers["query"]], answers["entity"]]
+        )
 
     def scores(self, edges: Ints, spread: Mapper = map) -> Floats:
         """The score of each row of origin, role, end."""

@@ -47,6 +47,11 @@ class Snapshot:
     def model_id(self) -> str:
         return self.bundle.manifest.model_id
 
+    @cached_property
+    def fingerprint(self) -> str:
+        parts = f"{self.bundle.manifest.to_json()} {self.graph.digest} {self.graph.annotations.digest}"
+        return checksum(parts.encode())[:16]
+
     def warm(self) -> None:
         """Encode the paths of a sample of the queries that the graph answers, and load the kernels."""
         graph, scorer = self.graph, self.answerer.scorer
@@ -75,9 +80,7 @@ class Snapshot:
             hops=self.bundle.search.hops,
             budget=self.bundle.search.budget,
             revision=graph.revision,
-            fingerprint=checksum(f"{manifest.to_json()} {graph.digest} {graph.annotations.digest}".encode())[
-                :16
-            ],
+            fingerprint=self.fingerprint,
         )
 
     def rank_one(self, query: Query, options: Options) -> Ranking:

@@ -7,8 +7,6 @@ import numpy as np
 from tailrank.engine.arrays import Floats, Ints
 from tailrank.engine.errors import InputError
 from tailrank.engine.graph.adjacency import both_directions, distinct_triples, triples_of
-from tailrank.engine.ranking.answerer import Wanted
-from tailrank.engine.ranking.probability import RIVALS
 from tailrank.engine.ranking.ranker import Ranker
 from tailrank.engine.ranking.scorer import LAST_SCORE, Scorer
 from tailrank.engine.ranking.top import Answers
@@ -97,8 +95,7 @@ def discover(
     edges, strengths = np.empty((0, 3), np.int64), np.empty(0)
     size, least, done = max(_SMALLEST_POOL, _POOL * top), LAST_SCORE / 2, 0
     for origins, asked in blocks:
-        answers = answerer.top(origins, asked, None, Wanted(RIVALS), ranker.spread).answers
-        found = np.column_stack([origins[answers["query"]], asked[answers["query"]], answers["entity"]])
+        answers, found = answerer.rivals(origins, asked, ranker.spread)
         theirs = strengths_of(answers, found[:, 1])
         edges, strengths = (
             np.concatenate([edges, found[theirs > least]]),

@@ -38,8 +38,7 @@ _ABOUT = {
     "audit": (
         "Doubtful facts",
         "Facts of the graph, weakest first. Each was judged on the graph without it. A fact with "
-        "no path may "
-        "be wrong, or only lack evidence.",
+        "no path may be wrong, or only lack evidence.",
     ),
     "evaluate": (
         "Held-out facts",
@@ -82,8 +81,7 @@ def report_findings(
     if held_out is None:
         basis = (
             "Measured by hiding some of this graph's own facts and asking for them. If the model was "
-            "trained on "
-            "this graph it has seen them, so these figures are on the high side."
+            "trained on this graph it has seen them, so these figures are on the high side."
         )
     evaluation = _self_check(ranker) if held_out is None else evaluate(ranker, [held_out])
     _write(path, kind, ranker, findings.table, findings.explanations, evaluation, basis)

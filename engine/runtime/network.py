@@ -162,12 +162,11 @@ def open_network(
             if device == "cuda":
                 raise
             log.warning("Using the CPU. %s", error)
-    if fusion == "onnx":
-        return OnnxNetwork(bundle, "cpu", cache_bytes)
-    if bundle.version == 1:
+    if fusion == "auto":
+        if bundle.version > 1:
+            return KernelNetwork(bundle, cache_bytes)
         log.warning("This model has format 1, which ranks slowly; `tailrank export` brings it up to date.")
-        return OnnxNetwork(bundle, "cpu", cache_bytes)
-    return KernelNetwork(bundle, cache_bytes)
+    return OnnxNetwork(bundle, "cpu", cache_bytes)
 
 
 def _working_cuda_network(bundle: Bundle, extractor: Extractor, cache_bytes: int) -> OnnxNetwork:

@@ -85,8 +85,7 @@ class Access:
         if not (is_loopback(host) or self.allow_insecure or (self.cert and self._guards_reads)):
             raise InputError(
                 f"listening on {host} lets other machines in, so it needs TLS (--tls-cert and "
-                "--tls-key) and either "
-                "a read token or --tls-client-ca. To go without, pass --allow-insecure"
+                "--tls-key) and either a read token or --tls-client-ca. To go without, pass --allow-insecure"
             )
 
     def credentials(self) -> grpc.ServerCredentials | None:

@@ -11,6 +11,7 @@ MAX_ROWS = 100_000  # queries or facts
 MAX_ANSWERS = 10_000_000
 MAX_EXPLAINED = 100_000
 MAX_NAME_LENGTH = 4096
+DEFAULT_QUEUE = 128  # calls that may wait
 
 
 def check(what: str, amount: int, limit: int) -> None:

@@ -14,7 +14,7 @@ from tailrank.engine.errors import InputError, SetupError
 from tailrank.engine.ranking.ranker import Ranker
 from tailrank.engine.service.access import Access
 from tailrank.engine.service.handlers import Handlers
-from tailrank.engine.service.limits import MAX_REQUEST_BYTES
+from tailrank.engine.service.limits import DEFAULT_QUEUE, MAX_REQUEST_BYTES
 from tailrank.engine.service.shedding import Shedder
 from tailrank.proto import ranking_pb2 as pb
 from tailrank.proto import ranking_pb2_grpc
@@ -22,7 +22,6 @@ from tailrank.proto import ranking_pb2_grpc
 SERVICE = pb.DESCRIPTOR.services_by_name["Ranking"].full_name
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 50051
-DEFAULT_QUEUE = 128
 GRACE_SECONDS = 10.0
 # Every queued call holds a thread. These are left for refusals and health checks.
 _SPARE_THREADS = 64
@@ -71,8 +70,7 @@ class Server:
         threads = sum(lane.capacity for lane in self.handlers.lanes.values()) + _SPARE_THREADS
         # Without the first option, two servers share a port in silence.
         options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_REQUEST_BYTES)]
-        # Calls that come faster than Python can take them in wait within gRPC, which cancels those past
-        # these.
+        # Calls that come faster than Python can take them in wait within gRPC, up to these limits.
         options += [
             ("grpc.server.max_pending_requests", 512),
             ("grpc.server.max_pending_requests_hard_limit", 640),
