@@ -15,7 +15,7 @@ from tailrank.engine.errors import ModelError
 from tailrank.engine.extract.search import Search, misfit_penalties
 from tailrank.engine.files.rows import FilePath
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 FITS = "fits.bits"

@@ -132,7 +132,8 @@ def evaluate(
 
 def _calibration(ranker: Ranker, truth: Adjacency, edges: Ints) -> dict[str, Any]:
     """Of the best new answers to each distinct query. Any that `truth` lacks counts as false."""
-    answers, found = ranker.snapshot.answerer.rivals(*np.unique(edges[:, :2], axis=0).T.copy(), ranker.spread)
+    origins, roles = np.unique(edges[:, :2], axis=0).T.copy()
+    answers, found = ranker.snapshot.answerer.rivals(origins, roles, ranker.spread)
     queries, true = answers["query"], has_edges(truth, found)
     places = np.arange(len(queries)) - np.searchsorted(queries, queries)
     rates = (np.bincount(places, true) / np.bincount(places))[places]

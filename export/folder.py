@@ -93,7 +93,8 @@ def save_model(
 
 
 def load_model(bundle: Bundle) -> Report:
-    model = Report(Shape(**bundle.manifest.shape), bundle.search)
+    # Formats 1 and 2 have no such setting.
+    model = Report(Shape(**{"lean": False, **bundle.manifest.shape}), bundle.search)
     model.load_state_dict(safetensors.torch.load(bundle.read(WEIGHTS)))
     return model.eval()
 

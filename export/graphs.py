@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tailrank.engine.errors import ModelError
-from tailrank.engine.extract.features import CANDIDATE_FEATURES, ENTITY_FEATURES, PAIR_FEATURES, PATH_FEATURES
+from tailrank.engine.extract.features import CANDIDATE_FEATURES, ENTITY_FEATURES, PAIR_FEATURES
 from tailrank.engine.runtime.layout import FusionInputs, FusionWeights
 from tailrank.training.model import Fused, Report
 
@@ -52,7 +52,7 @@ def export_graphs(model: Report) -> dict[str, bytes]:
         origin_rows=_index("queries"),
         path_rows=_index("paths"),
         path_queries=_index("paths"),
-        path_features=_real("paths", PATH_FEATURES),
+        path_features=_real("paths", model.path_features),
         candidate_rows=_index("candidates"),
         candidate_queries=_index("candidates"),
         candidate_features=_real("candidates", CANDIDATE_FEATURES),

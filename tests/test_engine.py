@@ -87,10 +87,18 @@ def test_only_the_set_of_facts_matters(model, graph_rows, ranker, queries, tmp_p
     assert_same_answers(Ranker.load(model, write_rows(tmp_path / "shuffled.tsv", rows)), ranker, queries)
 
 
-def test_facts_elsewhere_in_the_graph_change_no_score(model, graph_rows, ranker, hidden):
-    far = [(f"far {head}", relation, f"far {tail}") for head, relation, tail in graph_rows]
-    larger = Ranker.load(model, facts_of(graph_rows + far))
-    np.testing.assert_allclose(larger.score(hidden, "both"), ranker.score(hidden, "both"), atol=TOLERANCE)
+def test_facts_elsewhere_count_only_as_precedents(model):
+    def score(shift):
+        rows = [(f"a{n}", "works_at", f"b{n}") for n in range(20)]
+        rows += [(f"b{n}", "based_in", f"c{n}") for n in range(20)]
+        rows += [
+            (f"a{n}", "lives_in", f"c{1 + (n - 1 + shift) % 19}") for n in range(1, 20) if shift is not None
+        ]
+        return Ranker.load(model, rows, warm=False).score([("a0", "lives_in", "c0")])[0]
+
+    # The others live where their firms are, or elsewhere, or nowhere.
+    assert score(0) > score(7) + 0.1
+    assert score(7) == pytest.approx(score(None), abs=TOLERANCE)
 
 
 @pytest.mark.parametrize("kept", [0, 1 << 20])

@@ -16,8 +16,8 @@ from tailrank.export.parity import check_parity, random_graph
 # Each has a CUDA kernel at opset 18. ScatterND is absent on purpose: it loses updates on several threads.
 ALLOWED_OPERATORS = """
     Add Cast Clip Concat ConstantOfShape Div Equal Erf Exp Expand Gather Gemm Identity LayerNormalization
-    Log MatMul Min Mul Not ReduceMean ReduceSum Relu Reshape ScatterElements Shape Slice Softmax Split
-    Squeeze Sub Transpose Unsqueeze Where
+    Log MatMul Min Mul Not Pow ReduceMean ReduceSum Relu Reshape ScatterElements Shape Slice Softmax Split
+    Sqrt Squeeze Sub Transpose Unsqueeze Where
 """
 
 

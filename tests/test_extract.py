@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 
 from tailrank.engine.extract.evidence import listed_queries, narrowed, open_queries
 from tailrank.engine.extract.extractor import Extractor
-from tailrank.engine.extract.features import LOG_SCALE
+from tailrank.engine.extract.features import LOG_SCALE, OWN_PATH_FEATURES, log_count
 from tailrank.engine.extract.search import COUNT_LEVELS, Search, misfit_penalties
 from tailrank.engine.extract.tokens import FIRST_ROLE_TOKEN, TAIL_CLASS
 from tailrank.engine.graph.adjacency import both_directions, build_adjacency, has_edges, triples_of
+from tailrank.engine.graph.editing import Editor
 
 ROLES = 6
 ALL_FIT = np.ones((ROLES, ROLES), bool)
@@ -268,3 +269,50 @@ def test_adjacency_holds_exactly_the_facts(rows):
     every_edge = np.argwhere(np.ones((len(facts.entities), ROLES, len(facts.entities)))).copy()
     found = every_edge[has_edges(extractor.graph, every_edge)]
     assert set(map(tuple, found.tolist())) == set(map(tuple, both_directions(facts.triples).tolist()))
+
+
+def slow_precedents(facts, role, size):
+    """path -> for each sampled origin that has it, its ends and the known answers among them."""
+    edges, found = edges_of(facts), defaultdict(dict)
+    origins = [entity for entity in range(len(facts.keys)) if role in edges[entity]]
+    for origin in sorted(origins, key=facts.keys.item)[:size]:
+        for end, path in slow_walks(facts, origin, 2):
+            if path not in ((), (role,)):
+                ends, hits = found[path].setdefault(origin, (set(), set()))
+                ends.add(end)
+                hits.update({end} & edges[origin][role])
+    return found
+
+
+@given(graphs, roles, st.integers(1, 4))
+def test_precedents_match_their_twin_and_never_count_the_candidate(rows, role, size):
+    facts, extractor = extractor_of(rows, hops=2, precedents=size)
+    expected = slow_precedents(facts, role, size)
+    for origin in range(len(facts.keys)):
+        pairs, evidence = pairs_of(extractor, origin, role)
+        for (end, path), row in zip(pairs, evidence.pair_paths, strict=True):
+            counts = [
+                (len(ends), len(hits - {end} if other == origin else hits))
+                for other, (ends, hits) in expected[path].items()
+            ]
+            ends, hits = np.reshape(counts, (-1, 2)).T
+            features = [
+                log_count(np.count_nonzero(hits)),
+                2 * np.sum(hits / ends) / (len(ends) + 2),
+                np.sqrt(hits.sum() / (ends.sum() + 3)),
+                log_count(len(ends)) * hits.any(),
+            ]
+            np.testing.assert_allclose(evidence.path_features[row, OWN_PATH_FEATURES:], features, atol=1e-5)
+
+
+@given(graphs, st.integers(0, 2**32), st.integers(1, 3))
+def test_the_origins_of_precedents_follow_changes(rows, seed, size):
+    facts, extractor = extractor_of(rows, hops=2, precedents=size)
+    random = np.random.default_rng(seed)
+    editor = Editor(extractor.graph, np.zeros(0, bool))
+    for _ in range(6):
+        new = random.integers(0, (len(facts.keys), 3, len(facts.keys)), (1, 3))
+        change = np.unique(np.vstack([new, random.choice(facts.triples, 2)]), axis=0)
+        extractor = extractor.after(*editor.flip(editor.graph, change, facts.keys[:0]))
+        fresh = Extractor(build_adjacency(triples_of(editor.graph), facts.keys), extractor.search)
+        np.testing.assert_array_equal(*(each.source.value.precedents.origins for each in (extractor, fresh)))

@@ -81,7 +81,7 @@ def test_two_batches_never_share_an_output(ranker, queries, tmp_path):
 
 def test_a_killed_command_resumes(tailrank, model, graph, tmp_path):
     rows, out = b"Hermit\tworks_at\t?\n" * 20_000, tmp_path / "out.tsv"
-    arguments = ["batch", model, "--graph", graph, "--out", out, "--top-k", "2", "--queries"]
+    arguments = ["batch", model, "--graph", graph, "--out", out, "--top-k", "4", "--queries"]
     with subprocess.Popen([*COMMAND, *arguments, "/dev/stdin"], stdin=subprocess.PIPE) as process:
         process.stdin.write(rows)
         process.stdin.flush()
@@ -92,7 +92,7 @@ def test_a_killed_command_resumes(tailrank, model, graph, tmp_path):
     (tmp_path / "queries.tsv").write_bytes(rows)
     assert "Resumed" in tailrank(*arguments, tmp_path / "queries.tsv")[1].err
     assert [int(line.split("\t")[0]) for line in out.read_text().splitlines()[1:]] == [
-        1 + line // 2 for line in range(40_000)
+        1 + line // 4 for line in range(80_000)
     ]
 
 

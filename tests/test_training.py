@@ -57,7 +57,7 @@ def test_a_hidden_fact_leaves_no_trace(preset):
         hidden = {(origin, role // 2, end) for origin, role, end in edges.tolist() if role % 2 == 0}
         assert len(edges) == 2 * len(hidden)
         never_had = np.array([fact for fact in facts.triples.tolist() if tuple(fact) not in hidden])
-        expected = Extractor(build_adjacency(never_had, facts.keys), extractor.search)
+        expected = Extractor(build_adjacency(never_had, extractor.graph.keys), extractor.search)
         queries = open_queries(*edges[:4, :2].T.copy())
         for found, wanted in zip(extractor.evidence(queries), expected.evidence(queries), strict=True):
             np.testing.assert_array_equal(found, wanted)

@@ -29,13 +29,35 @@ class Dropout(nn.Dropout):
         return states * (kept * (1 / (1 - self.p)))
 
 
+class RmsNorm(nn.Module):
+    """Written in the form that onnxruntime fuses, which torch's own does not export to."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(width))
+
+    def forward(self, states: Tensor) -> Tensor:
+        return states / (states.pow(2).mean(-1, keepdim=True) + 1e-5).sqrt() * self.weight
+
+
+class Product(nn.Linear):
+    """A layer without a bias, in the form that onnxruntime fuses with the sum that follows it."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, bias=False)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return states @ self.weight.T
+
+
 class Layer(nn.Module):
     """A post-norm Transformer layer, in parts, so that callers can attend from one token only."""
 
     head_columns: Tensor  # (heads, width) 1 where a column is that head's
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, lean: bool = False) -> None:
         super().__init__()
+        norm, linear = (RmsNorm, Product) if lean else (nn.LayerNorm, nn.Linear)
         self.heads = shape.heads
         self.head_width = shape.width // shape.heads
         # A product with this sums or spreads by head far faster than a broadcast over a short axis.
@@ -43,14 +65,14 @@ class Layer(nn.Module):
         self.register_buffer("head_columns", columns, persistent=False)
         self.to_query = nn.Linear(shape.width, shape.width)
         self.to_key_value = nn.Linear(shape.width, 2 * shape.width)
-        self.mix_heads = nn.Linear(shape.width, shape.width)
-        self.attention_norm = nn.LayerNorm(shape.width)
+        self.mix_heads = linear(shape.width, shape.width)
+        self.attention_norm = norm(shape.width)
         self.feed_forward = nn.Sequential(
             nn.Linear(shape.width, shape.feed_forward),
             nn.GELU() if shape.activation == "gelu" else nn.ReLU(),
-            nn.Linear(shape.feed_forward, shape.width),
+            linear(shape.feed_forward, shape.width),
         )
-        self.output_norm = nn.LayerNorm(shape.width)
+        self.output_norm = norm(shape.width)
         self.dropout = Dropout(shape.dropout)
 
     def query(self, states: Tensor) -> Tensor:

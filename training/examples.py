@@ -49,7 +49,9 @@ class Examples:
             while len(order):
                 size = max(1, round(self.random.uniform(*self.preset.hidden_share) * len(self.triples)))
                 hidden, order = np.split(order, [size if len(order) > 1.5 * size else len(order)])
-                graph = build_adjacency(np.delete(self.triples, hidden, axis=0), self.truth.keys)
+                # New keys give new samples: of a hub's edges, and of precedents.
+                keys = self.truth.keys ^ self.random.integers(2**63)
+                graph = build_adjacency(np.delete(self.triples, hidden, axis=0), keys)
                 edges = self.random.permutation(both_directions(self.triples[hidden]))
                 yield Round(Extractor(graph, self.search), edges)
 

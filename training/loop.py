@@ -51,18 +51,19 @@ class Trained:
     ended: str  # "finished", "no longer improving", "time limit" or "interrupted"
 
 
-def _loss(model: Report, batch: Batch, softmax: bool) -> Tensor:
+def _loss(model: Report, batch: Batch, preset: Preset) -> Tensor:
     scores = run_model(model, batch.inputs).scores
     answers, weights, queries = tensors_for(
         model, batch.answers, batch.weights, batch.inputs.fusion.candidate_queries
     )
-    if not softmax:
+    if not preset.reached_rivals:
         truth = torch.zeros_like(scores).index_fill(0, answers, 1)
         return torch.nn.functional.binary_cross_entropy_with_logits(scores, truth, weights)
     places = torch.arange(len(scores), device=scores.device) - answers[queries]
     table = scores.new_full((len(answers), int(places.max()) + 1), -math.inf)
     table = table.index_put((queries, places), scores + weights.log())
-    return -table.log_softmax(1)[:, 0].mean()
+    log_chances = table.log_softmax(1)[:, 0]
+    return -(log_chances * (preset.hope * log_chances.detach()).softmax(0)).sum()
 
 
 def _pace(preset: Preset, step: int, steps: int, time_spent: float) -> float:
@@ -123,7 +124,7 @@ def train(
         started = time.monotonic()
         while not ended:
             batch, upcoming = upcoming.result(), extraction.submit(next, batches)
-            loss = _loss(model, batch, softmax=preset.reached_rivals > 0)
+            loss = _loss(model, batch, preset)
             loss.backward()  # type: ignore[no-untyped-call]
             optimiser.step(_pace(preset, step, steps, (time.monotonic() - started) / max_seconds))
             step += 1

@@ -11,7 +11,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tailrank.engine.extract.features import CANDIDATE_FEATURES, ENTITY_FEATURES, PAIR_FEATURES, PATH_FEATURES
+from tailrank.engine.extract.features import (
+    CANDIDATE_FEATURES,
+    ENTITY_FEATURES,
+    PAIR_FEATURES,
+    path_feature_count,
+)
 from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.tokens import path_variants
 from tailrank.engine.runtime.layout import FusionInputs
@@ -60,17 +65,18 @@ class Report(nn.Module):
     def __init__(self, shape: Shape, search: Search) -> None:
         super().__init__()
         self.shape = shape
+        self.path_features = path_feature_count(search)
         width, heads = shape.width, shape.heads
         self.roles = RoleEmbedding(shape, search.roles)
         self.path_encoder = Encoder(shape, path_variants(search), classes=1)
         self.context_encoder = Encoder(shape, max(search.levels, 1), classes=2)
-        self.fusion = Layer(shape)
+        self.fusion = Layer(shape, shape.lean)
         self.query_norm = nn.LayerNorm(width)
         self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1))
         if shape.enriched:
             self.context_state = nn.Linear(width, width, bias=False)
-            self.feature_logits = PerRole(search.roles, heads * (PATH_FEATURES + PAIR_FEATURES))
-            self.feature_values = nn.Parameter(torch.zeros(PATH_FEATURES, width))
+            self.feature_logits = PerRole(search.roles, heads * (self.path_features + PAIR_FEATURES))
+            self.feature_values = nn.Parameter(torch.zeros(self.path_features, width))
             self.gates = nn.Linear(width, 2 * width + heads)
             nn.init.ones_(self.gates.bias)
             self.statistics = nn.Linear(heads + CANDIDATE_FEATURES, width)
@@ -97,9 +103,9 @@ class Report(nn.Module):
 
     def feature_weights(self) -> tuple[Tensor, Tensor]:
         """What features add to attention: (roles, features, heads) to logits, (features, width) to values."""
-        logits = (len(self.roles.own), PATH_FEATURES + PAIR_FEATURES, self.shape.heads)
+        logits = (len(self.roles.own), self.path_features + PAIR_FEATURES, self.shape.heads)
         if not self.shape.enriched:
-            return torch.zeros(logits), torch.zeros(PATH_FEATURES, self.shape.width)
+            return torch.zeros(logits), torch.zeros(self.path_features, self.shape.width)
         return self.feature_logits().view(logits), self.feature_values
 
     def fusion_weights(self) -> tuple[Tensor, ...]:
@@ -176,7 +182,7 @@ class Report(nn.Module):
             return attention_weight(take(logits, batch.pair_paths)), take(values, batch.pair_paths)
         logit_weights, value_weights = self.feature_weights()
         of_paths, of_pairs = take(logit_weights, batch.roles).split_with_sizes(
-            [PATH_FEATURES, PAIR_FEATURES], 1
+            [self.path_features, PAIR_FEATURES], 1
         )
         logits = logits + _apply(batch.path_features, of_paths, batch.path_queries)
         pair_queries = take(batch.path_queries, batch.pair_paths)

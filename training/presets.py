@@ -21,11 +21,14 @@ class Shape:
     encoder_layers: int = 1
     activation: str = "relu"
     dropout: float = 0.0
+    # Fusion has RMS norms and no bias before them, so onnxruntime runs it in fewer and cheaper steps.
+    lean: bool = True
     # Counts and walk statistics as inputs, the origin's context in the query token, and a prior.
     enriched: bool = True
     # Rare roles are the ones that overfit. These are their rates; a role with `rare_facts` facts gets half.
     role_dropout: float = 0.5
     context_dropout: float = 0.5
+    role_blanking: float = 0.3  # of a whole vector, so that the model learns to do without it
     rare_facts: int = 100
 
 
@@ -38,6 +41,7 @@ class Preset:
     budget: int | None = None
     budget_a_hop: int | None = None
     learned_priorities: bool = True
+    precedents: int = 32  # for graphs that are searched 3 hops deep; on sparse ones they mislead
     simple_paths: bool = False
     # How alike the ends of two roles must be for one to lead to answers of the other; 0 keeps every path.
     least_likeness: float = 0.05
@@ -48,6 +52,8 @@ class Preset:
     # Rivals for the softmax loss. With none reached, the loss is binary, against one uniform negative.
     reached_rivals: int = 48
     drawn_rivals: int = 16
+    # A query weighs its answer's probability to this power, since a hopeless one cannot move the MRR.
+    hope: float = 0.2
 
     batch: int = 128
     learning_rate: float = 5e-3
@@ -57,21 +63,28 @@ class Preset:
     averaging: float = 0.99  # the memory of the running mean of weights, which is the model that is kept
     # Steps for each unit of the square root of the facts: a larger graph needs fewer passes.
     steps_scale: float = 16.0
-    most_steps: int = 2000
+    most_steps: int = 6000
     validations: int = 3
     patience: int = 4  # validations without a gain that end the run
 
 
 PRESETS = {
     "default": Preset(),
-    "fast": Preset(shape=Shape(width=16, feed_forward=32, heads=2), budget_a_hop=20),
+    "fast": Preset(shape=Shape(width=16, feed_forward=32, heads=2), budget_a_hop=20, most_steps=2000),
     "paper": Preset(
         shape=Shape(
-            width=64, feed_forward=128, encoder_layers=2, activation="gelu", dropout=0.4, enriched=False
+            width=64,
+            feed_forward=128,
+            encoder_layers=2,
+            activation="gelu",
+            dropout=0.4,
+            lean=False,
+            enriched=False,
         ),
         hops=4,
         budget=1_000_000,
         learned_priorities=False,
+        precedents=0,
         simple_paths=True,
         least_likeness=0.0,
         count_levels=1,
@@ -125,6 +138,7 @@ def plan_search(preset: Preset, graph: Adjacency, relations: int) -> Search:
         levels=preset.count_levels,
         fits=fits,
         penalties=misfit_penalties(fits, hops),
+        precedents=preset.precedents if 0 < hops <= 3 else 0,
     )
     return (
         search._replace(penalties=learn_penalties(graph, search))

@@ -4,7 +4,7 @@ import numpy as np
 
 from tailrank.engine.arrays import Floats, Ints, SmallInts, kernel
 from tailrank.engine.extract.search import MOST_PENALTY, NEVER, Penalties, Search
-from tailrank.engine.extract.walks import FLOW, LAST_ROLE, MASS, Walks, expand, make_walks
+from tailrank.engine.extract.walks import FLOW, LAST_ROLE, LENGTH, MASS, Walks, expand, make_walks
 from tailrank.engine.graph.adjacency import Adjacency, answered_queries, edges_in_role, leads_to
 
 _QUERIES_A_ROLE = 100
@@ -29,13 +29,13 @@ def _tally(
     Each known answer shares one unit of credit among the walks to it. `totals` is zero before and after.
     """
     tallies = np.zeros((2, search.hops, search.roles), np.float32)
-    credit, hops = np.zeros(len(walks.ends), np.float32), np.zeros(len(walks.ends), np.int64)
+    credit = np.zeros(len(walks.ends), np.float32)
     ends, parents = walks.ends, walks.parents
     for origin in origins:
         states = expand(graph, search, origin, role, walks, places, origins[:0])[0]
         start, size = edges_in_role(graph, origin, role)
         for state in range(1, states):
-            hops[state], before = hops[parents[state, 0]] + 1, parents[state, 0]
+            before = parents[state, 0]
             while before > 0 and ends[before] != ends[state]:
                 before = parents[before, 0]
             earns = (
@@ -48,9 +48,10 @@ def _tally(
         for state in range(1, states):
             credit[state] /= max(totals[ends[state]], 1e-30)
         for state in range(states - 1, 0, -1):
-            totals[ends[state]], last = 0, walks.traits[walks.paths[state], LAST_ROLE]
-            tallies[_CREDIT, hops[state] - 1, last] += credit[state]
-            tallies[_COST, hops[state] - 1, last] += walks.amounts[state, MASS] * size
+            totals[ends[state]], traits = 0, walks.traits[walks.paths[state]]
+            hop, last = traits[LENGTH] - 1, traits[LAST_ROLE]
+            tallies[_CREDIT, hop, last] += credit[state]
+            tallies[_COST, hop, last] += walks.amounts[state, MASS] * size
             for parent in parents[state]:
                 credit[max(parent, 0)] += credit[state] / (1 + (parents[state, 1] >= 0))
     return tallies

@@ -50,7 +50,8 @@ class RoleEmbedding(nn.Module):
         vectors = self.own + self.profiles @ self.from_profile
         if self.training:
             kept = 1 - self.shape.role_dropout * self.rarity[:, None].expand_as(vectors)
-            vectors = vectors * torch.bernoulli(kept) / kept
+            shown = torch.bernoulli(1 - self.shape.role_blanking * self.rarity[:, None])
+            vectors = vectors * shown * torch.bernoulli(kept) / kept
         return vectors
 
     def thin(self, tokens: Tensor) -> Tensor:

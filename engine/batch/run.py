@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
@@ -93,8 +94,17 @@ def rank_file(
     return tally
 
 
+@contextmanager
+def _one_ahead(ranker: RankingApi, job: Job) -> Iterator[Any]:
+    """Ranks the next piece while the last is written."""
+    with ThreadPoolExecutor(1) as ranking:
+        yield lambda piece: ranking.submit(answer_piece, ranker, job, piece).result, lambda: 2
+
+
 def _workers(scheduler: str | None, ranker: RankingApi, job: Job) -> AbstractContextManager[Any]:
     if scheduler is None:
+        if isinstance(ranker, Ranker) and ranker.settings.threads > 1:
+            return _one_ahead(ranker, job)
         return nullcontext((lambda piece: partial(answer_piece, ranker, job, piece), lambda: 1))
     if not isinstance(ranker, Ranker):
         raise InputError("a cluster is sent the model and the graph, so it needs a Ranker and not a Client")

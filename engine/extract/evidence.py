@@ -1,12 +1,13 @@
 """Everything that the model sees of a batch of queries, as index and feature arrays."""
 
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tailrank.engine.arrays import Bools, Floats, Ints, SmallInts, offsets_of
-from tailrank.engine.extract.features import CANDIDATE_FEATURES, PAIR_FEATURES, PATH_FEATURES
+from tailrank.engine.extract.features import CANDIDATE_FEATURES, PAIR_FEATURES
 
 _NOBODY = np.empty(0, np.int64)
 
@@ -23,13 +24,12 @@ class Queries(NamedTuple):
 
 def open_queries(origins: Ints, roles: Ints) -> Queries:
     """Queries that list no candidates."""
-    return Queries(
-        origins,
-        roles,
-        np.array([True] * len(origins), np.bool_),
-        np.zeros(len(origins) + 1, np.int64),
-        _NOBODY,
-    )
+    return Queries(origins, roles, *_listing_nobody(len(origins)))
+
+
+@lru_cache
+def _listing_nobody(count: int) -> tuple[Bools, Ints, Ints]:
+    return np.ones(count, np.bool_), np.zeros(count + 1, np.int64), _NOBODY
 
 
 def listed_queries(origins: Ints, roles: Ints, lists: list[Ints], is_open: bool = False) -> Queries:
@@ -49,7 +49,7 @@ class Evidence(NamedTuple):
     first_path: Ints  # (queries + 1,)
     first_candidate: Ints  # (queries + 1,)
     path_codes: Ints  # (paths,) shared by a query's new answers; a known answer has its own
-    path_features: Floats  # (paths, PATH_FEATURES)
+    path_features: Floats  # (paths, features)
     entities: Ints  # (candidates,)
     known: Bools  # (candidates,) the graph already holds this answer
     candidate_queries: Ints  # (candidates,)
@@ -62,13 +62,15 @@ class Evidence(NamedTuple):
     context_keys: Ints  # (queries + candidates,)
 
 
-def _shapes(queries: int, paths: int, candidates: int, pairs: int) -> list[tuple[tuple[int, ...], type]]:
+def _shapes(
+    queries: int, paths: int, candidates: int, pairs: int, path_features: int
+) -> list[tuple[tuple[int, ...], type]]:
     return [
         *[((queries,), np.int64)] * 3,
         ((queries,), np.bool_),
         *[((queries + 1,), np.int64)] * 2,
         ((paths,), np.int64),
-        ((paths, PATH_FEATURES), np.float32),
+        ((paths, path_features), np.float32),
         ((candidates,), np.int64),
         ((candidates,), np.bool_),
         ((candidates,), np.int64),
@@ -82,15 +84,17 @@ def _shapes(queries: int, paths: int, candidates: int, pairs: int) -> list[tuple
     ]
 
 
-def make_evidence(queries: int, candidates: int, pairs: int) -> Evidence:
+def make_evidence(queries: int, candidates: int, pairs: int, path_features: int) -> Evidence:
     """Room for at most this many of each."""
-    return Evidence(*(np.empty(*shape) for shape in _shapes(queries, pairs, candidates, pairs)))
+    return Evidence(
+        *(np.empty(*shape) for shape in _shapes(queries, pairs, candidates, pairs, path_features))
+    )
 
 
 def trimmed(room: Evidence, queries: int) -> Evidence:
     """Views of the part of the room that this many queries filled."""
     candidates = room.first_candidate[queries]
-    shapes = _shapes(queries, room.first_path[queries], candidates, room.first_pair[candidates])
+    shapes = _shapes(queries, room.first_path[queries], candidates, room.first_pair[candidates], 0)
     arrays: tuple[Any, ...] = room
     return Evidence._make(array[: shape[0]] for array, (shape, _) in zip(arrays, shapes, strict=True))
 

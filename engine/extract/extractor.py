@@ -1,15 +1,16 @@
 """A graph together with the settings that it is searched under."""
 
 import copy
-from collections.abc import Iterator
-from typing import Any
+import threading
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from tailrank.engine.arrays import Ints
 from tailrank.engine.extract.evidence import Evidence, Queries
 from tailrank.engine.extract.features import Answers, describe_answers
-from tailrank.engine.extract.filling import fill
+from tailrank.engine.extract.filling import fill, study_role
+from tailrank.engine.extract.precedents import Precedents, make_precedents
 from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.tokens import (
     ENTITY,
@@ -32,29 +33,53 @@ class Extractor:
     def __init__(self, graph: Adjacency, search: Search) -> None:
         self.search = search
         self.spaces = Workspaces(search)
-        self._read(graph)
+        self._read(graph, make_precedents(graph, search))
 
     def after(self, graph: Adjacency, touched: Ints) -> "Extractor":
         """The extractor of the next revision, in which these entities have new versions."""
         following = copy.copy(self)
-        following._read(graph, touched if graph.older is self.graph.older else None)
+        precedents = make_precedents(graph, self.search, (self.source.value.precedents, touched))
+        following._read(graph, precedents, touched if graph.older is self.graph.older else None)
         return following
 
-    def _read(self, graph: Adjacency, touched: Ints | None = None) -> None:
+    def _read(self, graph: Adjacency, precedents: Precedents, touched: Ints | None = None) -> None:
         if touched is None:
             self._contents = np.empty(max(len(graph.versions), len(graph.older)), np.int64)
             touched = np.arange(len(graph.keys))
         note_contents(graph, self.search, touched, self._contents)
         self.graph = graph
         self.entity_count = len(graph.keys)
-        self.source = hold(Source(graph, self.search, self._contents))
+        self.source = hold(Source(graph, self.search, self._contents, precedents))
+        self._unstudied = set(range(self.search.roles if self.search.precedents else 0))
+        self._studying = threading.Lock()
+
+    def study(self, roles: Iterable[int]) -> None:
+        """Find the precedents of these roles, unless that is done."""
+        for role in self._unstudied.intersection(roles):
+            space = self.spaces.borrow(self.entity_count, 0, 0)
+            with self._studying:
+                if role in self._unstudied:
+                    study_role(self.source, space.room, role)
+                    self._unstudied.remove(role)
+            self.spaces.give_back(space)
 
     def fill(self, queries: Queries, explain: bool = False) -> Workspace:
         """A workspace that holds these queries' evidence. Give it back to `spaces` to have it reused."""
-        space = self.spaces.borrow(self.entity_count, queries)
-        arrays: Any = map(np.ascontiguousarray, queries)
-        space.paths, space.candidates = fill(self.source, space.room, explain, *arrays)
-        space.queries, space.explain = len(queries.origins), explain
+        origins, roles, is_open, first_listed, listed = queries
+        if self._unstudied:
+            self.study(roles.tolist())
+        space = self.spaces.borrow(self.entity_count, len(origins), len(listed))
+        space.paths, space.candidates = fill(
+            self.source,
+            space.room,
+            explain,
+            np.ascontiguousarray(origins),
+            np.ascontiguousarray(roles),
+            is_open,
+            first_listed,
+            listed,
+        )
+        space.queries, space.explain = len(origins), explain
         return space
 
     def evidence(self, queries: Queries) -> Evidence:

@@ -9,7 +9,9 @@ from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.walks import FIRST_ROLE, LAST_ROLE, Walks, rough_log2
 from tailrank.engine.graph.adjacency import DEGREE, Adjacency, edges_in_role, runs_of, version_of
 
-PATH_FEATURES = 6
+# A path's features: its own, then those from its precedents if the search has any.
+OWN_PATH_FEATURES = 6
+_PRECEDENT_FEATURES = 4
 PAIR_FEATURES = 3
 # A candidate's features: its degree, whether and how often it is an answer in the role; then the
 # origin's degree, and whether and how often it has an answer.
@@ -17,6 +19,10 @@ ENTITY_FEATURES = 3
 CANDIDATE_FEATURES = 2 * ENTITY_FEATURES
 # Keeps logarithms near the size of the other inputs.
 LOG_SCALE = np.float32(0.25)
+
+
+def path_feature_count(search: Search) -> int:
+    return OWN_PATH_FEATURES + _PRECEDENT_FEATURES * (search.precedents > 0)
 
 
 @inline_kernel

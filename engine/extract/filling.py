@@ -12,6 +12,7 @@ from tailrank.engine.extract.features import (
     describe_path,
 )
 from tailrank.engine.extract.groups import choose_states, group_states, start_groups
+from tailrank.engine.extract.precedents import describe_precedents, is_precedent, study
 from tailrank.engine.extract.tokens import (
     CLASS,
     ENTITY,
@@ -26,6 +27,12 @@ from tailrank.engine.extract.walks import expand, rough_log2
 from tailrank.engine.extract.workspace import Room
 from tailrank.engine.graph.adjacency import version_of
 from tailrank.engine.held import Held, direct_kernel
+
+
+@direct_kernel
+def study_role(source: Held[Source], room: Held[Room], role: int) -> None:
+    """`fill` needs this done once for each role that it is asked."""
+    study(source.value.graph, source.value.precedents, role, room.value.walks, room.value.groups)
 
 
 @direct_kernel
@@ -49,7 +56,7 @@ def fill(
 
 @loop_kernel
 def _fill(source: Source, room: Room, explain: bool, queries: Queries) -> tuple[int, int]:
-    (graph, search, contents), (walks, groups, out, why) = source, room
+    (graph, search, contents, precedents), (walks, groups, out, why) = source, room
     paths = candidates = pairs = out.first_pair[0] = out.first_path[0] = out.first_candidate[0] = 0
     origin_features = groups.origin_features
     for query in range(len(queries.origins)):
@@ -97,6 +104,9 @@ def _fill(source: Source, room: Room, explain: bool, queries: Queries) -> tuple[
                         groups.path_tallies[path, 1] - np.float32(known),
                     )
                     describe_path(walks, path, role, ends, hits, out.path_features, row)
+                    if search.precedents:
+                        own = known and is_precedent(precedents, role, origin)
+                        describe_precedents(precedents, role, code, ends, hits, own, out.path_features, row)
                     if not known:
                         groups.path_places[path] = row
                 out.pair_paths[pairs], out.pair_states[pairs] = row, state

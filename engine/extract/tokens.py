@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrank.engine.arrays import Ints, inline_kernel, kernel
+from tailrank.engine.extract.precedents import Precedents
 from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.walks import rough_log2
 from tailrank.engine.graph.adjacency import SIZE, Adjacency, runs_of, version_of
@@ -30,6 +31,7 @@ class Source(NamedTuple):
     graph: Adjacency
     search: Search
     contents: Ints  # (versions or more,) the content key of each version of an entity
+    precedents: Precedents
 
 
 def path_variants(search: Search) -> int:
@@ -112,7 +114,7 @@ def whole_contexts(graph: Adjacency, contents: Ints, entities: Ints, class_token
 @kernel
 def context_tokens(source: Held[Source], contexts: Ints) -> Ints:
     """(contexts, longest + 1) tokens for rows of entity, class and without."""
-    graph, search, _ = source.value
+    graph, search = source.value.graph, source.value.search
     longest = 1
     for entity in contexts[:, ENTITY]:
         first, last = runs_of(graph, entity)

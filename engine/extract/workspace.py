@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tailrank.engine.arrays import Floats, SmallInts
-from tailrank.engine.extract.evidence import Evidence, Queries, make_evidence, trimmed
+from tailrank.engine.extract.evidence import Evidence, make_evidence, trimmed
+from tailrank.engine.extract.features import path_feature_count
 from tailrank.engine.extract.groups import Groups, make_groups
 from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.walks import Walks, make_walks
@@ -45,7 +46,8 @@ class Workspace:
             np.empty((candidates, 2), np.float32),
         )
         groups = make_groups(entities, states, states + listed)
-        self.room = hold(Room(make_walks(search), groups, make_evidence(queries, candidates, pairs), why))
+        evidence = make_evidence(queries, candidates, pairs, path_feature_count(search))
+        self.room = hold(Room(make_walks(search), groups, evidence, why))
         self.scratch: Any = None  # the network's own arrays
         # Of the chunk that it holds now:
         self.queries = self.paths = self.candidates = 0
@@ -64,8 +66,8 @@ class Workspaces:
         self._search = search
         self._free: list[Workspace] = []
 
-    def borrow(self, entities: int, queries: Queries) -> Workspace:
-        count, listed = len(queries.origins), len(queries.listed)
+    def borrow(self, entities: int, count: int, listed: int) -> Workspace:
+        """Room for `count` queries, which list that many candidates in all."""
         try:
             space = self._free.pop()
         except IndexError:

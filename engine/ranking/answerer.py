@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Floats, Ints
+from tailrank.engine.arrays import Floats, Ints
 from tailrank.engine.extract.evidence import Queries, listed_queries, open_queries
 from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.graph.adjacency import Adjacency, known_answers
@@ -35,7 +36,7 @@ class Wanted(NamedTuple):
 
 class Top(NamedTuple):
     answers: Answers  # in the order of the queries, and best first within each
-    cut: Bools  # (queries,)
+    cut: list[bool]  # of each query
     reasons: Reasons | None
 
 
@@ -78,7 +79,7 @@ class Answerer:
         answers, cuts, reasons = zip(*spread(work, chunks), strict=True)
         # As bytes, since NumPy would copy records field by field.
         joined = np.concatenate([part.view(np.uint8) for part in answers]).view(ANSWER)
-        return Top(joined, np.concatenate(cuts), join_reasons(reasons) if wanted.explain else None)
+        return Top(joined, list(chain(*cuts)), join_reasons(reasons) if wanted.explain else None)
 
     def top_of_chunk(self, origins: Ints, roles: Ints, lists: Lists, wanted: Wanted) -> Top:
         top_k, include_known, explain = wanted
@@ -108,7 +109,7 @@ class Answerer:
             shortlist = self._deeper(roles, max(4 * shortlist.value.standings.shape[1], 2 * top_k))
         answers = out[:count]
         reasons = find_reasons(scorer, space, answers) if explain else None
-        top = Top(answers, space.room.value.evidence.cut[: len(origins)].copy(), reasons)
+        top = Top(answers, space.room.value.evidence.cut[: len(origins)].tolist(), reasons)
         scorer.release(space)
         return top
 
@@ -147,7 +148,7 @@ class Answerer:
     def _queries(self, origins: Ints, roles: Ints, lists: Lists, include_known: bool) -> tuple[Queries, Ints]:
         has_prior = self.scorer.has_prior
         if has_prior and not (lists or include_known):
-            return open_queries(origins, roles), np.array([ANYONE] * len(origins), np.int64)
+            return open_queries(origins, roles), _anyone(len(origins))
         lists = lists or [None] * len(origins)
         open_lists = [self._open_list] * len(lists)
         if has_prior and include_known and any(listed is None for listed in lists):
@@ -157,6 +158,11 @@ class Answerer:
         choices = np.array([ANYONE if listed is None else len(listed) for listed in lists], np.int64)
         # A probability depends on the best of all answers, so a query that lists candidates is open too.
         return listed_queries(origins, roles, filled, is_open=has_prior), choices
+
+
+@lru_cache
+def _anyone(queries: int) -> Ints:
+    return np.full(queries, ANYONE)
 
 
 def _by_query(edges: Ints) -> tuple[Ints, Ints, list[Ints], Ints]:

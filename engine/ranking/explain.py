@@ -70,7 +70,7 @@ def _trace(
     items: SmallInts,
 ) -> tuple[int, int]:
     """Returns the number of items, and of answers that were no candidates and so have no weights yet."""
-    (graph, search, _), (_, groups, found, why) = source.value, room.value
+    (graph, search, _, _), (_, groups, found, why) = source.value, room.value
     values, chosen = np.empty(ROLES_SHOWN, np.float32), np.empty(ROLES_SHOWN, np.int64)
     used = unweighed = 0
     for row in range(len(answers)):

@@ -47,11 +47,12 @@ class Ranker(RankingApi):
         """Use `Ranker.load`."""
         self.settings = settings
         self.state = state
-        self.snapshot = self._open(bundle, graph)
         self._writing = threading.Lock()
+        snapshot = self._open(bundle, graph)
         # One more on CUDA, so that a chunk is extracted while another waits for the device.
-        threads = settings.threads + (self.snapshot.network.device == "cuda")
+        threads = settings.threads + (snapshot.network.device == "cuda")
         self._pool = ThreadPoolExecutor(threads, "tailrank") if threads > 1 else None
+        self.snapshot = self._warmed(snapshot)
 
     @classmethod
     def load(
@@ -115,7 +116,7 @@ class Ranker(RankingApi):
         with self._writing:
             bundle, old = Bundle(self.snapshot.bundle.folder if model is None else model), self.graph
             graph = ServedGraph.of(old.facts(), bundle.manifest.relations, old.annotations, old.revision)
-            self.snapshot = self._open(bundle, graph)
+            self.snapshot = self._warmed(self._open(bundle, graph))
             return self.describe()
 
     def close(self) -> None:
@@ -131,15 +132,19 @@ class Ranker(RankingApi):
         return self._pool.map(work, chunks) if self._pool and len(chunks) > 1 else map(work, chunks)
 
     def _open(self, bundle: Bundle, graph: ServedGraph) -> Snapshot:
-        device, _, cache_mb, fusion, warm = self.settings
-        snapshot = Snapshot.open(bundle, graph, device, cache_mb, fusion)
-        if warm and self.state:
+        device, _, cache_mb, fusion, _ = self.settings
+        return Snapshot.open(bundle, graph, device, cache_mb, fusion)
+
+    def _warmed(self, snapshot: Snapshot) -> Snapshot:
+        if not self.settings.warm:
+            return snapshot
+        if self.state:
             # A change of nothing loads the kernels, so that the first real one is quick.
+            graph = snapshot.graph
             following, touched = graph.after(Plan(np.empty((0, 3), np.int64), []), present=True)
             answerer = snapshot.answerer.after(following.adjacency, touched)
             snapshot = replace(snapshot, graph=replace(following, revision=graph.revision), answerer=answerer)
-        if warm:
-            snapshot.warm()
+        snapshot.warm(self.spread, self.settings.threads)
         return snapshot
 
     def _rank_one(self, query: Query, options: Options) -> Ranking:

@@ -82,7 +82,7 @@ class Scorer:
         return np.empty(0, np.int64) if self.has_prior else self.everyone()
 
     def score(self, queries: Queries, explain: bool = False) -> tuple[Workspace, Floats]:
-        """One chunk's evidence, and a score for each of its candidates. `release` the workspace after use."""
+        """One chunk's evidence, and a score for each of its candidates. Both last until `release`."""
         space = self.extractor.fill(queries, explain)
         scores = self.network.fuse(self.extractor, space)
         if not _settle(space.room, scores, self.reflexive):
@@ -95,6 +95,7 @@ class Scorer:
     def score_listed(self, origins: Ints, roles: Ints, lists: list[Ints]) -> Floats:
         """One chunk's scores, end to end."""
         space, scores = self.score(listed_queries(origins, roles, lists))
+        scores = scores.copy()
         self.release(space)
         return scores
 

@@ -52,18 +52,24 @@ class Snapshot:
         parts = f"{self.bundle.manifest.to_json()} {self.graph.digest} {self.graph.annotations.digest}"
         return checksum(parts.encode())[:16]
 
-    def warm(self) -> None:
+    def warm(self, spread: Mapper, threads: int) -> None:
         """Encode the paths of a sample of the queries that the graph answers, and load the kernels."""
         graph, scorer = self.graph, self.answerer.scorer
+        scorer.extractor.study(range(self.bundle.search.roles))
         runs = len(graph.adjacency.run_roles)
         count = min(runs, _WARMING_QUERIES, _WARMING_EDGES // self.bundle.search.budget)
         origins, roles = answered_queries(graph.adjacency, np.linspace(0, runs - 1, count, dtype=np.int64))
-        for chunk in scorer.chunks(np.zeros(count, np.int64)):
+        chunks = scorer.chunks(np.zeros(count, np.int64))
+        for chunk in chunks:
             space = scorer.extractor.fill(open_queries(origins[chunk], roles[chunk]))
             has_room = self.network.prepare(scorer.extractor, space.evidence)
             scorer.release(space)
             if not has_room:
                 break
+        if scorer.has_prior and chunks:
+            # Each thread then has its memory, which would take a short batch's time to map.
+            some = slice(chunks[: 2 * threads][-1].stop)
+            self.answerer.rivals(origins[some], roles[some], spread)
         for name in graph.entities.texts[:1]:
             self.rank_one(Query(name, graph.relations.texts[0], False), Options(10, None, True, True))
 
@@ -98,7 +104,7 @@ class Snapshot:
                 SHOWN_FIELDS.iter_unpack(answers.tobytes()), why, strict=False
             )
         ]
-        return Ranking(candidates, cut.item(), None, graph.revision, self.model_id)
+        return Ranking(candidates, cut[0], None, graph.revision, self.model_id)
 
     def rank_many(self, batch: Batch, options: Options, keep_going: bool, spread: Mapper) -> Rankings:
         graph = self.graph

@@ -10,12 +10,13 @@ from tailrank.engine.bundle import Bundle
 from tailrank.engine.errors import InputError, SetupError
 from tailrank.engine.extract.evidence import Evidence, open_queries
 from tailrank.engine.extract.extractor import Extractor
+from tailrank.engine.extract.features import path_feature_count
 from tailrank.engine.extract.tokens import TAIL_CLASS
 from tailrank.engine.extract.workspace import Workspace
 from tailrank.engine.held import hold
 from tailrank.engine.ranking.scorer import CPU_CHUNK_WORK
 from tailrank.engine.runtime.layout import FusionWeights, fusion_inputs
-from tailrank.engine.runtime.pooling import add_offsets, make_scratch, pooling_kernel
+from tailrank.engine.runtime.pooling import UNENCODED, add_read, make_scratch, pooling_kernel
 from tailrank.engine.runtime.sessions import Device, Session, gpu_wheel_installed
 from tailrank.engine.runtime.tables import Generation, VectorTable
 
@@ -58,8 +59,7 @@ class OnnxNetwork:
 
     def run_fusion(self, extractor: Extractor, evidence: Evidence, outputs: int = 1) -> list[Floats]:
         """The first outputs of fusion.onnx."""
-        rows = np.empty_like(evidence.path_codes), np.empty_like(evidence.context_keys)
-        paths, contexts = self._look_up(extractor, evidence, len(rows[0]), len(rows[1]), *rows)
+        (paths, contexts), rows = self._look_up_all(extractor, evidence)
         tables = {"paths": paths.vectors, "contexts": contexts.vectors}
         return self._fusion.run_bound(
             [*tables.items(), *fusion_inputs(evidence, *rows)._asdict().items()], outputs
@@ -78,9 +78,14 @@ class OnnxNetwork:
 
     def prepare(self, extractor: Extractor, evidence: Evidence) -> bool:
         """Encode what this evidence needs. Returns whether the tables have room to spare for more."""
-        rows = np.empty_like(evidence.path_codes), np.empty_like(evidence.context_keys)
-        self._look_up(extractor, evidence, len(rows[0]), len(rows[1]), *rows)
+        self._look_up_all(extractor, evidence)
         return all(2 * len(table) < table.capacity for table in (self.paths, self.contexts))
+
+    def _look_up_all(
+        self, extractor: Extractor, evidence: Evidence
+    ) -> tuple[tuple[Generation, Generation], tuple[Ints, Ints]]:
+        rows = np.empty_like(evidence.path_codes), np.empty_like(evidence.context_keys)
+        return self._look_up(extractor, evidence, len(rows[0]), len(rows[1]), *rows), rows
 
     def _look_up(
         self,
@@ -107,45 +112,35 @@ class KernelNetwork(OnnxNetwork):
         super().__init__(bundle, "cpu", cache_bytes)
         shape = bundle.manifest.shape
         self._sizes = shape["width"], shape["heads"]
-        self._pool = pooling_kernel(*self._sizes, shape["enriched"])
+        self._pool = pooling_kernel(*self._sizes, shape["enriched"], path_feature_count(bundle.search))
         self._weights = hold(FusionWeights(*Session(bundle.read("roles.onnx"), "cpu").run({})))
         self._read_out = Session(bundle.read("readout.onnx"), "cpu")
 
     def fuse(self, extractor: Extractor, space: Workspace) -> Floats:
         if space.scratch is None:
             space.scratch = hold(make_scratch(space.room.value, *self._sizes))
-        scratch = space.scratch.value
-        paths, contexts = self._look_up(
-            extractor,
-            space.room.value.evidence,
-            space.paths,
-            space.queries + space.candidates,
-            scratch.path_rows,
-            scratch.context_rows,
-        )
-        count = self._pool(
-            self._weights,
-            paths.shelf,
-            contexts.shelf,
-            space.room,
-            space.scratch,
-            space.queries,
-            space.explain,
-        )
-        scores = np.empty(space.candidates, np.float32)
-        add_offsets(
-            space.scratch,
-            space.candidates,
-            self._read(scratch.states[:count], scratch.attended[:count]),
-            scores,
-        )
-        return scores
-
-    def _read(self, states: Floats, attended: Floats) -> Floats:
-        if len(states) <= _ROWS_AT_ONCE:
-            return self._read_out.run({"states": states, "attended": attended})[0]
-        parts = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(states), _ROWS_AT_ONCE))
-        return np.concatenate([self._read(states[part], attended[part]) for part in parts])
+        scratch, room, queries, explain = space.scratch, space.room, space.queries, space.explain
+        path_rows, context_rows, _, _, scores, _, states, attended = scratch.value
+        sizes, count = (space.paths, queries + space.candidates), UNENCODED
+        # One query seldom meets anything new, and is spared two calls. A batch nearly always does.
+        if queries == 1:
+            paths, contexts = self.paths.kept, self.contexts.kept
+            count = self._pool(self._weights, paths.shelf, contexts.shelf, room, scratch, 1, explain, True)
+        if count == UNENCODED:
+            paths, contexts = self._look_up(extractor, room.value.evidence, *sizes, path_rows, context_rows)
+            count = self._pool(
+                self._weights, paths.shelf, contexts.shelf, room, scratch, queries, explain, False
+            )
+        else:
+            self.paths.lookups += sizes[0]
+            self.contexts.lookups += sizes[1]
+        for first in range(0, count, _ROWS_AT_ONCE):
+            part = slice(first, min(first + _ROWS_AT_ONCE, count))
+            add_read(
+                scratch, first, self._read_out.run({"states": states[part], "attended": attended[part]})[0]
+            )
+        found: Floats = scores[: space.candidates]
+        return found
 
 
 def open_network(

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrank.engine.arrays import Floats, Ints, aligned_floats
-from tailrank.engine.extract.features import CANDIDATE_FEATURES, ENTITY_FEATURES, PAIR_FEATURES, PATH_FEATURES
+from tailrank.engine.extract.features import CANDIDATE_FEATURES, ENTITY_FEATURES, PAIR_FEATURES
 from tailrank.engine.extract.workspace import Room
 from tailrank.engine.held import Held, direct_kernel
 from tailrank.engine.runtime.lanes import clamped_exp, fold, lane, load, log, prefetch, store, total
 from tailrank.engine.runtime.layout import KEY, LOGIT_LIMIT, QUERY, STATE, VALUE, FusionWeights
-from tailrank.engine.runtime.tables import Shelf
+from tailrank.engine.runtime.tables import Shelf, find_rows
 
 
 class Scratch(NamedTuple):
@@ -23,7 +23,7 @@ class Scratch(NamedTuple):
     context_rows: Ints  # (queries + candidates,) in the context table
     path_terms: Floats  # (paths, width + heads) one query's values and logits
     pair_weights: Floats  # (most paths a candidate, heads)
-    offsets: Floats  # (candidates,) the part of a score that the network does not give
+    scores: Floats  # (candidates,) at first, only the part that the network does not give
     # For the candidates that need the network:
     places: Ints
     states: Floats  # (candidates, width)
@@ -46,21 +46,25 @@ def make_scratch(room: Room, width: int, heads: int) -> Scratch:
 
 
 @direct_kernel
-def add_offsets(scratch: Held[Scratch], candidates: int, read: Floats, scores: Floats) -> None:
-    """Put together the scores of all candidates, given what the network `read` for some."""
-    offsets, places = scratch.value.offsets, scratch.value.places
-    for candidate in range(candidates):
-        scores[candidate] = offsets[candidate]
+def add_read(scratch: Held[Scratch], first: int, read: Floats) -> None:
+    """Add what the network `read` from the rows of `states` and `attended` that start at `first`."""
+    scores, places = scratch.value.scores, scratch.value.places
     for row in range(len(read)):
-        scores[places[row]] += read[row, 0]
+        scores[places[first + row]] += read[row, 0]
 
 
-Pool = Callable[[Held[FusionWeights], Held[Shelf], Held[Shelf], Held[Room], Held[Scratch], int, bool], int]
+Pool = Callable[
+    [Held[FusionWeights], Held[Shelf], Held[Shelf], Held[Room], Held[Scratch], int, bool, bool], int
+]
+UNENCODED = -1
 
 
 @cache
-def pooling_kernel(width: int, heads: int, enriched: bool) -> Pool:
-    """The kernel for one shape of model. It returns the number of candidates that need the network."""
+def pooling_kernel(width: int, heads: int, enriched: bool, path_features: int) -> Pool:
+    """The kernel for one shape of model. It returns the number of candidates that need the network.
+
+    Asked to `find` the rows of the tables itself, it returns UNENCODED if they lack any.
+    """
 
     path_row, context_row = 2 * width, 4 * width
 
@@ -73,16 +77,22 @@ def pooling_kernel(width: int, heads: int, enriched: bool) -> Pool:
         scratch: Held[Scratch],
         queries: int,
         explain: bool,
+        find: bool,
     ) -> int:
         rows, feature_logits, feature_values, gate_weights, statistics, priors = model.value
         paths, contexts = path_table.value.vectors, context_table.value.vectors
         found, why = room.value.evidence, room.value.why
-        path_rows, context_rows, path_terms, pair_weights, offsets, places, states, attended = scratch.value
+        path_rows, context_rows, path_terms, pair_weights, scores, places, states, attended = scratch.value
         count, last_path, last_context = (
             0,
             found.first_path[queries] - 1,
             queries + found.first_candidate[queries] - 1,
         )
+        if find and (
+            find_rows(path_table.value, found.path_codes, path_rows, last_path + 1)
+            or find_rows(context_table.value, found.context_keys, context_rows, last_context + 1)
+        ):
+            return UNENCODED
         for query in range(queries):
             role, origin, first_path = found.roles[query], context_rows[query], found.first_path[query]
             state = (
@@ -120,7 +130,7 @@ def pooling_kernel(width: int, heads: int, enriched: bool) -> Pool:
                 prefetch(paths, path_rows[min(path + 6, last_path)], path_row)
                 logits = fold(asker * load(paths, path_rows[path], 0, width), heads)
                 values = load(paths, path_rows[path], width, width)
-                for feature in range(PATH_FEATURES * enriched):
+                for feature in range(path_features * enriched):
                     amount = found.path_features[path, feature]
                     logits = logits + load(feature_logits, role, feature * heads, heads) * amount
                     values = values + load(feature_values, feature, 0, width) * amount
@@ -140,7 +150,7 @@ def pooling_kernel(width: int, heads: int, enriched: bool) -> Pool:
                     path = found.pair_paths[pair] - first_path
                     logits = load(path_terms, path, width, heads)
                     for feature in range(PAIR_FEATURES * enriched):
-                        by_head = load(feature_logits, role, (PATH_FEATURES + feature) * heads, heads)
+                        by_head = load(feature_logits, role, (path_features + feature) * heads, heads)
                         logits = logits + by_head * found.pair_features[pair, feature]
                     pair_weight = clamped_exp(logits, LOGIT_LIMIT)
                     totals, sums = totals + pair_weight, sums + pair_weight * load(path_terms, path, 0, width)
@@ -173,7 +183,7 @@ def pooling_kernel(width: int, heads: int, enriched: bool) -> Pool:
                     store(attended, count, 0, sums * scale * path_gate)
                     places[count] = candidate
                     count += 1
-                offsets[candidate] = offset
+                scores[candidate] = offset
         return count
 
     return pool

@@ -21,15 +21,20 @@ class Shelf(NamedTuple):
     vectors: Floats  # (rows, width); empty on CUDA
 
 
-@direct_kernel
-def _find(shelf: Held[Shelf], keys: Ints, rows: Ints, count: int) -> int:
+@loop_kernel
+def find_rows(shelf: Shelf, keys: Ints, rows: Ints, count: int) -> int:
     """The row of each of the first keys, or -1. Returns how many are missing."""
-    slots, stored, _ = shelf.value
+    slots, stored, _ = shelf
     missing = 0
     for place in range(count):
         rows[place] = slots[slot_of(slots, len(slots) - 1, stored, keys[place])]
         missing += rows[place] < 0
     return missing
+
+
+@direct_kernel
+def _find(shelf: Held[Shelf], keys: Ints, rows: Ints, count: int) -> int:
+    return find_rows(shelf.value, keys, rows, count)
 
 
 @kernel
@@ -79,17 +84,17 @@ class VectorTable:
         self._width = width
         self._device = device
         self._lock = threading.Lock()
-        self._kept = Generation(self.capacity, width, device)
+        self.kept = Generation(self.capacity, width, device)
 
     def __len__(self) -> int:
-        return self._kept.count
+        return self.kept.count
 
     def look_up(
         self, keys: Ints, rows: Ints, count: int, tokens_at: Callable[[Ints], Iterable[Ints]]
     ) -> Generation:
         """Write the rows of the first `count` keys. `tokens_at` is given the places of the keys to encode."""
         self.lookups += count
-        table = self._kept
+        table = self.kept
         while missing := _find(table.shelf, keys, rows, count):
             new = _number_missing(keys, rows, count, missing)
             with self._lock:
@@ -113,6 +118,6 @@ class VectorTable:
         # One call may need more rows than the bound; those go when the call ends.
         if rows > self.capacity:
             return Generation(rows, self._width, self._device)
-        if full is self._kept:
-            self._kept = Generation(self.capacity, self._width, self._device)
-        return self._kept
+        if full is self.kept:
+            self.kept = Generation(self.capacity, self._width, self._device)
+        return self.kept

@@ -1,0 +1,142 @@
+"""How well each path answers a role for other entities of the graph that is being served.
+
+A model knows the habits of its training graph, and these tell it those of a new one. They come from a few
+origins for each role, so their cost does not grow with the graph.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tailrank.engine.arrays import Floats, Ints, Real, SmallInts, inline_kernel, kernel, loop_kernel
+from tailrank.engine.extract.features import OWN_PATH_FEATURES, log_count
+from tailrank.engine.extract.groups import Groups, group_states
+from tailrank.engine.extract.search import Search
+from tailrank.engine.extract.walks import Walks, expand
+from tailrank.engine.graph.adjacency import Adjacency, runs_of
+from tailrank.engine.hashing import intern, slot_of, slots_for
+
+BUDGET = 400
+KEPT_PATHS = 256
+_NOBODY = -1
+# Columns of a tally: the origins that have the path, and those that it gave a known answer; its ends, and
+# the known answers among them; and the sum over origins of the share of its ends that were answers.
+_MET, _FOUND, _ENDS, _HITS, _SHARES = range(5)
+
+
+class Precedents(NamedTuple):
+    """A role's rows of the last three arrays are junk until it has been studied."""
+
+    search: Search  # with a smaller budget
+    origins: Ints  # (roles, search.precedents) of the entities with an answer, those of least key; then -1
+    slots: SmallInts  # (roles, slots)
+    codes: Ints  # (roles, kept) the paths that found an answer for the most origins
+    tallies: Floats  # (roles, kept, 5)
+
+
+@loop_kernel
+def _offer(graph: Adjacency, entities: Ints, origins: Ints) -> None:
+    size = origins.shape[1]
+    for entity in entities:
+        first, last = runs_of(graph, entity)
+        for run in range(first, last):
+            row, place = origins[graph.run_roles[run]], size
+            while place > 0 and (
+                row[place - 1] == _NOBODY or graph.keys[row[place - 1]] > graph.keys[entity]
+            ):
+                if place < size:
+                    row[place] = row[place - 1]
+                place -= 1
+            if place < size:
+                row[place] = entity
+
+
+@kernel
+def _revise(graph: Adjacency, touched: Ints, before: Ints, origins: Ints) -> bool:
+    """Returns whether that was enough: an origin that has left may need one from beyond the old sample."""
+    last = before.shape[1] - 1
+    for role in range(len(before)):
+        place = 0
+        for entity in before[role]:
+            at = np.searchsorted(touched, entity)
+            if at == len(touched) or touched[at] != entity:
+                origins[role, place], place = entity, place + 1
+    _offer(graph, touched, origins)
+    for role in range(len(before)):
+        old, new = before[role, last], origins[role, last]
+        if old != _NOBODY and (new == _NOBODY or graph.keys[new] > graph.keys[old]):
+            return False
+    return True
+
+
+def make_precedents(
+    graph: Adjacency, search: Search, before: tuple[Precedents, Ints] | None = None
+) -> Precedents:
+    """With no role studied. `before` is those of the last revision, and the entities changed, sorted."""
+    origins = np.full((search.roles, search.precedents), _NOBODY)
+    if search.precedents and not (before and _revise(graph, before[1], before[0].origins, origins)):
+        origins[:] = _NOBODY
+        _offer(graph, np.arange(len(graph.keys)), origins)
+    shape = (search.roles, KEPT_PATHS if search.precedents else 0)
+    return Precedents(
+        search._replace(budget=min(search.budget, BUDGET)),
+        origins,
+        np.empty((search.roles, 2 * shape[1]), np.int32),
+        np.empty(shape, np.int64),
+        np.empty((*shape, 5), np.float32),
+    )
+
+
+@kernel
+def study(graph: Adjacency, precedents: Precedents, role: int, walks: Walks, groups: Groups) -> None:
+    """Search from each of the role's origins, and fill its rows."""
+    search, origins = precedents.search, precedents.origins[role]
+    most = len(origins) * search.budget
+    slots, codes = np.full(slots_for(most), -1, np.int32), np.empty(most, np.int64)
+    tallies, count = np.empty((most, 5), np.float32), 0
+    for origin in origins[origins != _NOBODY]:
+        states, paths, _ = expand(graph, search, origin, role, walks, groups.places, origins[:0])
+        group_states(graph, walks, states, paths, role, 0, groups)
+        for path in range(1, paths):
+            ends, hits = groups.path_tallies[path, 0], groups.path_tallies[path, 1]
+            if ends > 0:
+                row = intern(slots, len(slots) - 1, codes, count, walks.codes[path])
+                amounts = (np.float32(1), np.float32(hits > 0), ends, hits, hits / ends)
+                for column, amount in enumerate(amounts):
+                    tallies[row, column] = amount + (tallies[row, column] if row < count else 0)
+                count += row == count
+
+    kept_slots, kept = precedents.slots[role], 0
+    kept_slots[:] = -1
+    for found in range(len(origins), 0, -1):
+        for row in range(count):
+            if tallies[row, _FOUND] == found and kept < precedents.codes.shape[1]:
+                intern(kept_slots, len(kept_slots) - 1, precedents.codes[role], kept, codes[row])
+                for column in range(5):
+                    precedents.tallies[role, kept, column] = tallies[row, column]
+                kept += 1
+
+
+@inline_kernel
+def is_precedent(precedents: Precedents, role: int, origin: int) -> bool:
+    found = False
+    for entity in precedents.origins[role]:
+        found |= entity == origin
+    return found
+
+
+@inline_kernel
+def describe_precedents(
+    precedents: Precedents, role: int, code: int, ends: Real, hits: Real, own: bool, out: Floats, row: int
+) -> None:
+    """`ends` and `hits` are the path's in this query. With `own`, the candidate is among the tallied hits."""
+    slots, first = precedents.slots[role], OWN_PATH_FEATURES
+    kept = slots[slot_of(slots, len(slots) - 1, precedents.codes[role], code)]
+    tally, less = precedents.tallies[role, max(kept, 0)], np.float32(own)
+    if kept < 0 or tally[_HITS] <= less:
+        out[row, first] = out[row, first + 1] = out[row, first + 2] = out[row, first + 3] = 0
+        return
+    out[row, first] = log_count(tally[_FOUND] - less * (hits == 0))
+    out[row, first + 1] = 2 * max(tally[_SHARES] - less / ends, 0) / (tally[_MET] + 2)
+    out[row, first + 2] = np.sqrt((tally[_HITS] - less) / (tally[_ENDS] + 3))
+    out[row, first + 3] = log_count(tally[_MET])
