@@ -225,6 +225,9 @@ def long_run(model: Path, graph: Path) -> dict[str, object]:
         ),
     )
     results = defaultdict(dict, {"Python": {100_000: {"seconds": seconds(ranker.rank_batch, queries)}}})
+    results["2 threads"][100_000] = {
+        "seconds": seconds(Ranker.load(model, graph, "cpu", 2).rank_batch, queries)
+    }
     for count in (10_000, 100_000):
         with served(model, graph) as (client, pid):
             results["gRPC"][count] = {

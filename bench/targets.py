@@ -117,6 +117,16 @@ def _targets(results: dict[str, dict]) -> Iterator[Target]:
         ratios(lambda _, many, __: many["default, 2 threads"] / many["default"]),
         1.7,
     )
+    yield (
+        "the same, 100,000 queries",
+        ratios(
+            lambda _, __, result: (
+                result["long run"]["Python"][100_000]["seconds"]
+                / result["long run"]["2 threads"][100_000]["seconds"]
+            )
+        ),
+        1.7,
+    )
     for route in ("gRPC", "tailrank batch"):
         runs = {
             name: (result["long run"]["Python"], result["long run"][route])
