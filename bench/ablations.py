@@ -29,7 +29,7 @@ VARIANTS = {
     "binary loss against one negative": replace(BASE, reached_rivals=0, drawn_rivals=1),
     "no other inputs, gates, profiles or prior": replace(BASE, shape=replace(BASE.shape, enriched=False)),
     "no precedents": replace(BASE, precedents=0),
-    "every query weighs the same": replace(BASE, hope=0),
+    "every query weighs the same": replace(BASE, weight_power=0),
     "contexts without counts": replace(BASE, count_levels=1),
     "no dropout on rare roles": replace(
         BASE, shape=replace(BASE.shape, role_dropout=0, role_blanking=0, context_dropout=0)

@@ -10,6 +10,7 @@ from helpers import facts_of
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tailrank.engine.extract import precedents
 from tailrank.engine.extract.evidence import listed_queries, narrowed, open_queries
 from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.extract.features import LOG_SCALE, OWN_PATH_FEATURES, log_count
@@ -316,3 +317,18 @@ def test_the_origins_of_precedents_follow_changes(rows, seed, size):
         extractor = extractor.after(*editor.flip(editor.graph, change, facts.keys[:0]))
         fresh = Extractor(build_adjacency(triples_of(editor.graph), facts.keys), extractor.search)
         np.testing.assert_array_equal(*(each.source.value.precedents.origins for each in (extractor, fresh)))
+
+
+def test_a_known_answer_takes_no_precedent_from_another_origin(monkeypatch):
+    rows = [(origin, relation, f"{origin} {end}") for origin in "xy" for relation, end in ("a1", "b1")]
+    rows += [("y", "c", f"leaf {leaf}") for leaf in range(3)] + [("y", "b", f"y {n}") for n in range(2, 40)]
+
+    def hits_of_y(budget):
+        monkeypatch.setattr(precedents, "BUDGET", budget)
+        facts, extractor = extractor_of(rows, hops=1, precedents=2)
+        pairs, evidence = pairs_of(extractor, facts.entities.numbers["y"], 0)
+        row = evidence.pair_paths[list(pairs).index((facts.entities.numbers["y 1"], (2,)))]
+        return evidence.path_features[row, OWN_PATH_FEATURES]
+
+    # Only x's hit counts, whether or not the smaller search from y comes to its answer.
+    assert hits_of_y(400) == hits_of_y(4) == log_count(1)

@@ -63,7 +63,7 @@ def _loss(model: Report, batch: Batch, preset: Preset) -> Tensor:
     table = scores.new_full((len(answers), int(places.max()) + 1), -math.inf)
     table = table.index_put((queries, places), scores + weights.log())
     log_chances = table.log_softmax(1)[:, 0]
-    return -(log_chances * (preset.hope * log_chances.detach()).softmax(0)).sum()
+    return -(log_chances * (preset.weight_power * log_chances.detach()).softmax(0)).sum()
 
 
 def _pace(preset: Preset, step: int, steps: int, time_spent: float) -> float:

@@ -41,7 +41,7 @@ class Preset:
     budget: int | None = None
     budget_a_hop: int | None = None
     learned_priorities: bool = True
-    precedents: int = 32  # for graphs that are searched 3 hops deep; on sparse ones they mislead
+    precedents: int = 32  # for graphs that are searched up to 3 hops; on sparse ones they mislead
     simple_paths: bool = False
     # How alike the ends of two roles must be for one to lead to answers of the other; 0 keeps every path.
     least_likeness: float = 0.05
@@ -53,7 +53,7 @@ class Preset:
     reached_rivals: int = 48
     drawn_rivals: int = 16
     # A query weighs its answer's probability to this power, since a hopeless one cannot move the MRR.
-    hope: float = 0.2
+    weight_power: float = 0.2
 
     batch: int = 128
     learning_rate: float = 5e-3

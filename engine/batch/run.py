@@ -97,8 +97,11 @@ def rank_file(
 @contextmanager
 def _one_ahead(ranker: RankingApi, job: Job) -> Iterator[Any]:
     """Ranks the next piece while the last is written."""
-    with ThreadPoolExecutor(1) as ranking:
+    ranking = ThreadPoolExecutor(1)
+    try:
         yield lambda piece: ranking.submit(answer_piece, ranker, job, piece).result, lambda: 2
+    finally:
+        ranking.shutdown(cancel_futures=True)
 
 
 def _workers(scheduler: str | None, ranker: RankingApi, job: Job) -> AbstractContextManager[Any]:

@@ -29,6 +29,7 @@ def open_queries(origins: Ints, roles: Ints) -> Queries:
 
 @lru_cache
 def _listing_nobody(count: int) -> tuple[Bools, Ints, Ints]:
+    """Shared by all callers, so never to be written."""
     return np.ones(count, np.bool_), np.zeros(count + 1, np.int64), _NOBODY
 
 

@@ -10,7 +10,7 @@ from tailrank.engine.arrays import Ints
 from tailrank.engine.extract.evidence import Evidence, Queries
 from tailrank.engine.extract.features import Answers, describe_answers
 from tailrank.engine.extract.filling import fill, study_role
-from tailrank.engine.extract.precedents import Precedents, make_precedents
+from tailrank.engine.extract.precedents import make_precedents, revise_origins, sample_origins
 from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.tokens import (
     ENTITY,
@@ -33,22 +33,23 @@ class Extractor:
     def __init__(self, graph: Adjacency, search: Search) -> None:
         self.search = search
         self.spaces = Workspaces(search)
-        self._read(graph, make_precedents(graph, search))
+        self._read(graph, sample_origins(graph, search))
 
     def after(self, graph: Adjacency, touched: Ints) -> "Extractor":
         """The extractor of the next revision, in which these entities have new versions."""
         following = copy.copy(self)
-        precedents = make_precedents(graph, self.search, (self.source.value.precedents, touched))
-        following._read(graph, precedents, touched if graph.older is self.graph.older else None)
+        origins = revise_origins(graph, self.search, self.source.value.precedents.origins, touched)
+        following._read(graph, origins, touched if graph.older is self.graph.older else None)
         return following
 
-    def _read(self, graph: Adjacency, precedents: Precedents, touched: Ints | None = None) -> None:
+    def _read(self, graph: Adjacency, precedent_origins: Ints, touched: Ints | None = None) -> None:
         if touched is None:
             self._contents = np.empty(max(len(graph.versions), len(graph.older)), np.int64)
             touched = np.arange(len(graph.keys))
         note_contents(graph, self.search, touched, self._contents)
         self.graph = graph
         self.entity_count = len(graph.keys)
+        precedents = make_precedents(self.search, precedent_origins)
         self.source = hold(Source(graph, self.search, self._contents, precedents))
         self._unstudied = set(range(self.search.roles if self.search.precedents else 0))
         self._studying = threading.Lock()

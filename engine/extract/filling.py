@@ -12,7 +12,7 @@ from tailrank.engine.extract.features import (
     describe_path,
 )
 from tailrank.engine.extract.groups import choose_states, group_states, start_groups
-from tailrank.engine.extract.precedents import describe_precedents, is_precedent, study
+from tailrank.engine.extract.precedents import bit_of, describe_precedents, study
 from tailrank.engine.extract.tokens import (
     CLASS,
     ENTITY,
@@ -105,7 +105,7 @@ def _fill(source: Source, room: Room, explain: bool, queries: Queries) -> tuple[
                     )
                     describe_path(walks, path, role, ends, hits, out.path_features, row)
                     if search.precedents:
-                        own = known and is_precedent(precedents, role, origin)
+                        own = bit_of(precedents, role, origin) if known else 0
                         describe_precedents(precedents, role, code, ends, hits, own, out.path_features, row)
                     if not known:
                         groups.path_places[path] = row

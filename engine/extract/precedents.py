@@ -21,17 +21,19 @@ KEPT_PATHS = 256
 _NOBODY = -1
 # Columns of a tally: the origins that have the path, and those that it gave a known answer; its ends, and
 # the known answers among them; and the sum over origins of the share of its ends that were answers.
-_MET, _FOUND, _ENDS, _HITS, _SHARES = range(5)
+_COLUMNS = 5
+_MET, _FOUND, _ENDS, _HITS, _SHARES = range(_COLUMNS)
 
 
 class Precedents(NamedTuple):
-    """A role's rows of the last three arrays are junk until it has been studied."""
+    """A role's rows of the last four arrays are junk until it has been studied."""
 
     search: Search  # with a smaller budget
     origins: Ints  # (roles, search.precedents) of the entities with an answer, those of least key; then -1
     slots: SmallInts  # (roles, slots)
     codes: Ints  # (roles, kept) the paths that found an answer for the most origins
-    tallies: Floats  # (roles, kept, 5)
+    tallies: Floats  # (roles, kept, columns)
+    finders: Ints  # (roles, kept) a bit for each of the origins that the path gave a known answer
 
 
 @loop_kernel
@@ -69,21 +71,32 @@ def _revise(graph: Adjacency, touched: Ints, before: Ints, origins: Ints) -> boo
     return True
 
 
-def make_precedents(
-    graph: Adjacency, search: Search, before: tuple[Precedents, Ints] | None = None
-) -> Precedents:
-    """With no role studied. `before` is those of the last revision, and the entities changed, sorted."""
+def sample_origins(graph: Adjacency, search: Search) -> Ints:
+    """The `origins` of `Precedents`."""
     origins = np.full((search.roles, search.precedents), _NOBODY)
-    if search.precedents and not (before and _revise(graph, before[1], before[0].origins, origins)):
-        origins[:] = _NOBODY
+    if search.precedents:
         _offer(graph, np.arange(len(graph.keys)), origins)
+    return origins
+
+
+def revise_origins(graph: Adjacency, search: Search, before: Ints, touched: Ints) -> Ints:
+    """The same, given those of a revision that differs only at these sorted entities."""
+    origins = np.full_like(before, _NOBODY)
+    if before.size and _revise(graph, touched, before, origins):
+        return origins
+    return sample_origins(graph, search)
+
+
+def make_precedents(search: Search, origins: Ints) -> Precedents:
+    """With no role studied."""
     shape = (search.roles, KEPT_PATHS if search.precedents else 0)
     return Precedents(
         search._replace(budget=min(search.budget, BUDGET)),
         origins,
         np.empty((search.roles, 2 * shape[1]), np.int32),
         np.empty(shape, np.int64),
-        np.empty((*shape, 5), np.float32),
+        np.empty((*shape, _COLUMNS), np.float32),
+        np.empty(shape, np.int64),
     )
 
 
@@ -93,8 +106,8 @@ def study(graph: Adjacency, precedents: Precedents, role: int, walks: Walks, gro
     search, origins = precedents.search, precedents.origins[role]
     most = len(origins) * search.budget
     slots, codes = np.full(slots_for(most), -1, np.int32), np.empty(most, np.int64)
-    tallies, count = np.empty((most, 5), np.float32), 0
-    for origin in origins[origins != _NOBODY]:
+    tallies, finders, count = np.empty((most, _COLUMNS), np.float32), np.zeros(most, np.int64), 0
+    for place, origin in enumerate(origins[origins != _NOBODY]):
         states, paths, _ = expand(graph, search, origin, role, walks, groups.places, origins[:0])
         group_states(graph, walks, states, paths, role, 0, groups)
         for path in range(1, paths):
@@ -104,6 +117,7 @@ def study(graph: Adjacency, precedents: Precedents, role: int, walks: Walks, gro
                 amounts = (np.float32(1), np.float32(hits > 0), ends, hits, hits / ends)
                 for column, amount in enumerate(amounts):
                     tallies[row, column] = amount + (tallies[row, column] if row < count else 0)
+                finders[row] |= np.int64(hits > 0) << place
                 count += row == count
 
     kept_slots, kept = precedents.slots[role], 0
@@ -112,27 +126,32 @@ def study(graph: Adjacency, precedents: Precedents, role: int, walks: Walks, gro
         for row in range(count):
             if tallies[row, _FOUND] == found and kept < precedents.codes.shape[1]:
                 intern(kept_slots, len(kept_slots) - 1, precedents.codes[role], kept, codes[row])
-                for column in range(5):
+                for column in range(_COLUMNS):
                     precedents.tallies[role, kept, column] = tallies[row, column]
-                kept += 1
+                precedents.finders[role, kept], kept = finders[row], kept + 1
 
 
 @inline_kernel
-def is_precedent(precedents: Precedents, role: int, origin: int) -> bool:
-    found = False
-    for entity in precedents.origins[role]:
-        found |= entity == origin
-    return found
+def bit_of(precedents: Precedents, role: int, origin: int) -> int:
+    """The origin's bit in `finders`, or 0 if it is not among the role's."""
+    bit = 0
+    for place, entity in enumerate(precedents.origins[role]):
+        bit |= int(entity == origin) << place
+    return bit
 
 
 @inline_kernel
 def describe_precedents(
-    precedents: Precedents, role: int, code: int, ends: Real, hits: Real, own: bool, out: Floats, row: int
+    precedents: Precedents, role: int, code: int, ends: Real, hits: Real, own_bit: int, out: Floats, row: int
 ) -> None:
-    """`ends` and `hits` are the path's in this query. With `own`, the candidate is among the tallied hits."""
+    """`ends` and `hits` are the path's in this query. A known answer gives its origin's bit.
+
+    If that origin has hits in the tally, one may be this answer, so one is left out.
+    """
     slots, first = precedents.slots[role], OWN_PATH_FEATURES
     kept = slots[slot_of(slots, len(slots) - 1, precedents.codes[role], code)]
-    tally, less = precedents.tallies[role, max(kept, 0)], np.float32(own)
+    tally = precedents.tallies[role, max(kept, 0)]
+    less = np.float32(own_bit != 0 and precedents.finders[role, max(kept, 0)] & own_bit != 0)
     if kept < 0 or tally[_HITS] <= less:
         out[row, first] = out[row, first + 1] = out[row, first + 2] = out[row, first + 3] = 0
         return

@@ -26,7 +26,7 @@ class Search(NamedTuple):
     levels: int  # steps in which a context tells edge counts apart; 1 is a plain set, 0 leaves it out
     fits: Bools  # (roles, roles) an edge in the second role can end at an answer of the first
     penalties: Penalties  # (roles, hops, roles) for a query in the first role, on an edge in the last
-    precedents: int = 0  # origins for each role whose known answers test its paths; 0 leaves that out
+    precedents: int = 0  # origins for each role, up to 63, whose known answers test its paths
 
 
 def most_hops(roles: int) -> int:
