@@ -41,29 +41,41 @@ def _json_cells(texts: pa.Array) -> pa.Array:
     return pa.array([json.dumps(text, ensure_ascii=False) for text in texts.to_pylist()], pa.string())
 
 
-def _cells(table: pa.Table, escape: Callable[[pa.Array], pa.Array], null: str) -> list[pa.Array]:
-    """Every column as text. Names repeat, so each is escaped only once."""
-    columns = []
-    for column in table.columns:
-        if pa.types.is_string(column.type):
-            coded = pc.dictionary_encode(column).combine_chunks()
-            column = escape(coded.dictionary).take(coded.indices)
-        elif pa.types.is_nested(column.type):
-            column = pc.if_else(column.is_valid(), _json_cells(column), None)
-        columns.append(column.cast(pa.string()).fill_null(null))
-    return columns
+def _as_text(column: pa.Array, escape: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """Names repeat, so each is escaped only once."""
+    if not pa.types.is_string(column.type):
+        return column.cast(pa.string())
+    coded = pc.dictionary_encode(column)
+    return escape(coded.dictionary).take(coded.indices)
+
+
+def _cells(table: pa.Table, escape: Callable[[pa.Array], pa.Array]) -> list[pa.Array]:
+    return [_as_text(column.combine_chunks(), escape).fill_null("") for column in table.columns]
+
+
+def _as_json(values: pa.Array) -> pa.Array:
+    """A column at a time, since making Python objects of explanations costs more than finding them."""
+    if pa.types.is_struct(values.type):
+        parts = []
+        for field, column in zip(values.type, values.flatten(), strict=True):
+            parts += [(", " if parts else "") + f'"{field.name}": ', _as_json(column)]
+        texts = pc.binary_join_element_wise("{", *parts, "}", "")
+    elif pa.types.is_list(values.type):
+        items = pa.ListArray.from_arrays(values.offsets, _as_json(values.values))
+        texts = pc.binary_join_element_wise("[", pc.binary_join(items, ", "), "]", "")
+    else:
+        texts = _as_text(values, _json_cells)
+    return pc.if_else(values.is_valid(), texts, "null") if values.null_count else texts
 
 
 def _lines(table: pa.Table, suffix: str) -> pa.Buffer:
     if suffix in (".jsonl", ".ndjson"):
-        named = zip(table.column_names, _cells(table, _json_cells, "null"), strict=True)
-        fields = [pc.binary_join_element_wise(f'"{name}": ', cells, "") for name, cells in named]
-        lines = pc.binary_join_element_wise("{", pc.binary_join_element_wise(*fields, ", "), "}", "")
+        lines = _as_json(table.to_struct_array().combine_chunks())
     elif suffix == ".csv":
-        lines = pc.binary_join_element_wise(*_cells(table, _csv_cells, ""), ",")
+        lines = pc.binary_join_element_wise(*_cells(table, _csv_cells), ",")
     else:
-        lines = pc.binary_join_element_wise(*_cells(table, _tsv_cells, ""), "\t")
-    lines = pa.chunked_array(lines).combine_chunks().cast(pa.large_string())
+        lines = pc.binary_join_element_wise(*_cells(table, _tsv_cells), "\t")
+    lines = lines.cast(pa.large_string())
     whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
     return pc.binary_join(whole, pa.scalar("\n", pa.large_string()))[0].as_buffer()
 
