@@ -56,7 +56,7 @@ def _cells(table: pa.Table, escape: Callable[[pa.Array], pa.Array]) -> list[pa.A
 def _as_json(values: pa.Array) -> pa.Array:
     """A column at a time, since making Python objects of explanations costs more than finding them."""
     if pa.types.is_struct(values.type):
-        parts = []
+        parts: list[pa.Array | str] = []
         for field, column in zip(values.type, values.flatten(), strict=True):
             parts += [(", " if parts else "") + f'"{field.name}": ', _as_json(column)]
         texts = pc.binary_join_element_wise("{", *parts, "}", "")
