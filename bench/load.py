@@ -199,11 +199,8 @@ def main() -> None:
         tempfile.TemporaryDirectory(dir=options.work) as state,
         served(model, dataset.graph, "--state", state) as (client, pid),
     ):
-        traffic, server, results = (
-            Traffic(client.address, psutil.Process(pid), queries, expected, options.explain),
-            psutil.Process(pid),
-            {},
-        )
+        server, results = psutil.Process(pid), {}
+        traffic = Traffic(client.address, server, queries, expected, options.explain)
         saturation = traffic.saturation(4)
         warm = server.memory_info().rss
 

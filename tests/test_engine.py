@@ -87,6 +87,15 @@ def test_only_the_set_of_facts_matters(model, graph_rows, ranker, queries, tmp_p
     assert_same_answers(Ranker.load(model, write_rows(tmp_path / "shuffled.tsv", rows)), ranker, queries)
 
 
+def test_without_precedents_facts_elsewhere_change_no_score(graph_rows, hidden):
+    model = Path(__file__).parent / "stored" / "format-2" / "model"
+    far = [(f"far {head}", relation, f"far {tail}") for head, relation, tail in graph_rows]
+    alone, larger = (
+        Ranker.load(model, facts_of(rows), warm=False) for rows in (graph_rows, graph_rows + far)
+    )
+    np.testing.assert_allclose(larger.score(hidden, "both"), alone.score(hidden, "both"), atol=TOLERANCE)
+
+
 def test_facts_elsewhere_count_only_as_precedents(model):
     def score(shift):
         rows = [(f"a{n}", "works_at", f"b{n}") for n in range(20)]

@@ -150,11 +150,11 @@ def describe_precedents(
     """
     slots, first = precedents.slots[role], OWN_PATH_FEATURES
     kept = slots[slot_of(slots, len(slots) - 1, precedents.codes[role], code)]
-    tally = precedents.tallies[role, max(kept, 0)]
-    less = np.float32(own_bit != 0 and precedents.finders[role, max(kept, 0)] & own_bit != 0)
-    if kept < 0 or tally[_HITS] <= less:
+    less = np.float32(kept >= 0 and own_bit != 0 and precedents.finders[role, kept] & own_bit != 0)
+    if kept < 0 or precedents.tallies[role, kept, _HITS] <= less:
         out[row, first] = out[row, first + 1] = out[row, first + 2] = out[row, first + 3] = 0
         return
+    tally = precedents.tallies[role, kept]
     out[row, first] = log_count(tally[_FOUND] - less * (hits == 0))
     out[row, first + 1] = 2 * max(tally[_SHARES] - less / ends, 0) / (tally[_MET] + 2)
     out[row, first + 2] = np.sqrt((tally[_HITS] - less) / (tally[_ENDS] + 3))
