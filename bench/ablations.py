@@ -29,15 +29,14 @@ VARIANTS = {
     "binary loss against one negative": replace(BASE, reached_rivals=0, drawn_rivals=1),
     "no other inputs, gates, profiles or prior": replace(BASE, shape=replace(BASE.shape, enriched=False)),
     "no precedents": replace(BASE, precedents=0),
-    "every query weighs the same": replace(BASE, weight_power=0),
     "contexts without counts": replace(BASE, count_levels=1),
-    "no dropout on rare roles": replace(
-        BASE, shape=replace(BASE.shape, role_dropout=0, role_blanking=0, context_dropout=0)
-    ),
+    "no dropout on rare roles": replace(BASE, shape=replace(BASE.shape, role_dropout=0, context_dropout=0)),
+    "no blanking of relations": replace(BASE, shape=replace(BASE.shape, role_blanking=0)),
     "paths of any kind, without learned priorities": replace(
         BASE, least_likeness=0, learned_priorities=False
     ),
-    "2% hidden in a round": replace(BASE, hidden_share=(0.02, 0.02)),
+    "no thinning": replace(BASE, thinning=0),
+    "no loss on the prior alone": replace(BASE, prior_loss=0),
     "AdamW alone, without averaging": replace(BASE, matrix_rate=0, averaging=0),
 }
 

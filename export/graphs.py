@@ -74,9 +74,9 @@ def export_graphs(model: Report) -> dict[str, bytes]:
         "paths": (lambda model, tokens: model.encode_paths([tokens]), tokens, ("rows",)),
         "contexts": (lambda model, tokens: model.encode_contexts([tokens]), tokens, ("rows",)),
         "fusion": (
-            lambda model, paths, contexts, *batch: tuple(model(paths, contexts, FusionInputs(*batch))),
+            lambda model, paths, contexts, *batch: model(paths, contexts, FusionInputs(*batch))[:-1],
             tables | batch._asdict(),
-            Fused._fields,
+            Fused._fields[:-1],
         ),
         "roles": (Report.fusion_weights, {}, FusionWeights._fields),
         "readout": (Report.finish, pooled, ("scores",)),

@@ -11,11 +11,18 @@ from tailrank.engine import InputError, Ranker
 from tailrank.engine.evaluation import evaluate
 from tailrank.engine.extract.evidence import open_queries
 from tailrank.engine.extract.extractor import Extractor
-from tailrank.engine.graph.adjacency import both_directions, build_adjacency, has_edges, known_answers
+from tailrank.engine.graph.adjacency import (
+    both_directions,
+    build_adjacency,
+    has_edges,
+    known_answers,
+    triples_of,
+)
 from tailrank.export.folder import save_model
 from tailrank.training import validation
 from tailrank.training.examples import Examples
 from tailrank.training.loop import _pace, train
+from tailrank.training.model import Report
 from tailrank.training.presets import PRESETS, choose_preset, plan_search
 
 SHORT = replace(PRESETS["default"], most_steps=6, batch=16, validations=2)
@@ -51,7 +58,7 @@ def test_random_facts_teach_nothing(tmp_path):
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_a_hidden_fact_leaves_no_trace(preset):
     facts = facts_of(random_rows(0, entities=30, relations=3, count=200))
-    examples = examples_of(facts, PRESETS[preset])
+    examples = examples_of(facts, replace(PRESETS[preset], thinning=0))
     asked = set()
     for extractor, edges in examples.rounds():
         hidden = {(origin, role // 2, end) for origin, role, end in edges.tolist() if role % 2 == 0}
@@ -66,6 +73,47 @@ def test_a_hidden_fact_leaves_no_trace(preset):
         asked |= hidden
         if len(asked) == len(facts.triples):
             break
+
+
+def test_rounds_thin_the_graph_and_ask_only_about_entities_that_it_keeps():
+    facts = facts_of(random_rows(0, entities=300, relations=2, count=600))
+    sizes = []
+    for extractor, edges in islice(examples_of(facts, PRESETS["default"]).rounds(), 40):
+        kept = triples_of(extractor.graph)
+        assert set(edges[:, ::2].flat) <= set(kept[:, ::2].flat)
+        assert not has_edges(extractor.graph, edges).any()
+        sizes.append(len(kept) / len(facts.triples))
+    assert 0.35 < min(sizes) < 0.55
+    assert 0.8 < max(sizes) < 0.9
+
+
+def test_a_graph_of_lone_facts_still_gives_queries():
+    facts = facts_of([(f"a{pair}", "r", f"b{pair}") for pair in range(16)])
+    assert len(next(examples_of(facts, SHORT).batches()).answers) == 4
+
+
+def test_a_blanked_relation_keeps_no_weight_of_its_own_until_training_ends():
+    facts = facts_of(random_rows(0, entities=50, relations=20, count=600))
+    torch.manual_seed(0)
+    model = Report(SHORT.shape, examples_of(facts, SHORT).search)
+    torch.nn.init.ones_(model.feature_logits.own)
+    model.roles.blank_some()
+    blanked = ~model.roles().any(1)
+    assert 0 < blanked.sum() < len(blanked) / 2
+    assert blanked[::2].equal(blanked[1::2])
+    assert blanked.equal(~model.feature_weights()[0].flatten(1).any(1))
+    assert model.eval().roles().any(1).all()
+    assert model.feature_weights()[0].all()
+
+
+def test_a_rare_relation_rules_out_no_path():
+    rows = [(f"{kind}{each}", kind, f"{kind}-end{each}") for kind in "ab" for each in range(20)]
+    facts = facts_of([*rows, ("x", "rare", "y")])
+    fits = examples_of(facts, SHORT).search.fits
+    a, b, rare = (2 * facts.relations.texts.index(name) for name in ("a", "b", "rare"))
+    assert not fits[a, b]
+    assert fits[rare].all()
+    assert fits[:, rare].all()
 
 
 def test_rivals_are_false_and_their_weights_estimate_all_false_answers():

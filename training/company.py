@@ -3,7 +3,10 @@
 import numpy as np
 
 from tailrank.engine.arrays import Bools, Floats, kernel
-from tailrank.engine.graph.adjacency import Adjacency, runs_of
+from tailrank.engine.graph.adjacency import SIZE, Adjacency, runs_of
+
+# Fewer facts than this say too little of a role to rule anything out.
+_FEWEST_FACTS = 10
 
 
 @kernel
@@ -26,8 +29,8 @@ def company_of(graph: Adjacency, roles: int) -> Floats:
 
 
 def fitting_roles(graph: Adjacency, roles: int, least_likeness: float) -> Bools:
-    """(roles, roles) whether two roles end at alike entities. A role without facts fits every other."""
+    """(roles, roles) whether two roles end at alike entities. A rare role fits every other."""
     at_ends = company_of(graph, roles)[np.arange(roles) ^ 1]
-    unseen = ~at_ends.any(axis=1)
-    fits: Bools = (at_ends @ at_ends.T >= least_likeness) | unseen | unseen[:, None]
+    rare = np.bincount(graph.run_roles, graph.run_spans[:, SIZE], roles) < _FEWEST_FACTS
+    fits: Bools = (at_ends @ at_ends.T >= least_likeness) | rare | rare[:, None]
     return fits

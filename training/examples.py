@@ -13,10 +13,12 @@ from tailrank.engine.arrays import Bools, Floats, Ints
 from tailrank.engine.extract.evidence import Evidence, Queries, listed_queries, narrowed
 from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.extract.search import Search
-from tailrank.engine.graph.adjacency import both_directions, build_adjacency
+from tailrank.engine.graph.adjacency import DEGREE, both_directions, build_adjacency
 from tailrank.training.network import ModelInputs, model_inputs
 from tailrank.training.presets import Preset
 from tailrank.training.rivals import Popular, draw_rivals, weigh_rivals
+
+_ASKED_SHARE = 0.02
 
 
 class Batch(NamedTuple):
@@ -43,17 +45,26 @@ class Examples:
         self.random = np.random.default_rng(seed)
 
     def rounds(self) -> Iterator[Round]:
-        """Without end. Every fact is hidden once an epoch, and asked for in both directions."""
+        """Without end. Every fact is hidden once an epoch."""
+        facts = len(self.triples)
+        # Without the second term, a small graph would be built and studied again for every step.
+        size = max(1, round(_ASKED_SHARE * facts), min(self.preset.asked_facts, facts // 8))
         while True:
-            order = self.random.permutation(len(self.triples))
+            order = self.random.permutation(facts)
             while len(order):
-                size = max(1, round(self.random.uniform(*self.preset.hidden_share) * len(self.triples)))
                 hidden, order = np.split(order, [size if len(order) > 1.5 * size else len(order)])
-                # New keys give new samples: of a hub's edges, and of precedents.
-                keys = self.truth.keys ^ self.random.integers(2**63)
-                graph = build_adjacency(np.delete(self.triples, hidden, axis=0), keys)
-                edges = self.random.permutation(both_directions(self.triples[hidden]))
-                yield Round(Extractor(graph, self.search), edges)
+                yield self._round_without(hidden)
+
+    def _round_without(self, hidden: Ints) -> Round:
+        kept = np.delete(self.triples, hidden, axis=0)
+        if thinning := self.random.uniform(0, self.preset.thinning):
+            kept = kept[self.random.random(len(kept), np.float32) >= thinning]
+        # New keys give new samples: of a hub's edges, and of precedents.
+        graph = build_adjacency(kept, self.truth.keys ^ self.random.integers(2**63))
+        edges = self.random.permutation(both_directions(self.triples[hidden]))
+        # An entity without facts is in no served graph, so no query starts or ends at one.
+        served = (graph.versions[edges[:, ::2], DEGREE] > 0).all(axis=1)
+        return Round(Extractor(graph, self.search), edges[served] if thinning and served.any() else edges)
 
     def batches(self) -> Iterator[Batch]:
         make = self.against_rivals if self.preset.reached_rivals else self._against_one

@@ -52,7 +52,7 @@ class Trained:
 
 
 def _loss(model: Report, batch: Batch, preset: Preset) -> Tensor:
-    scores = run_model(model, batch.inputs).scores
+    scores, *_, priors = run_model(model, batch.inputs)
     answers, weights, queries = tensors_for(
         model, batch.answers, batch.weights, batch.inputs.fusion.candidate_queries
     )
@@ -60,10 +60,12 @@ def _loss(model: Report, batch: Batch, preset: Preset) -> Tensor:
         truth = torch.zeros_like(scores).index_fill(0, answers, 1)
         return torch.nn.functional.binary_cross_entropy_with_logits(scores, truth, weights)
     places = torch.arange(len(scores), device=scores.device) - answers[queries]
-    table = scores.new_full((len(answers), int(places.max()) + 1), -math.inf)
-    table = table.index_put((queries, places), scores + weights.log())
-    log_chances = table.log_softmax(1)[:, 0]
-    return -(log_chances * (preset.weight_power * log_chances.detach()).softmax(0)).sum()
+    empty = scores.new_full((len(answers), int(places.max()) + 1), -math.inf)
+
+    def softmax_loss(logits: Tensor) -> Tensor:
+        return -empty.index_put((queries, places), logits + weights.log()).log_softmax(1)[:, 0].mean()
+
+    return softmax_loss(scores) + preset.prior_loss * softmax_loss(priors)
 
 
 def _pace(preset: Preset, step: int, steps: int, time_spent: float) -> float:
@@ -124,6 +126,8 @@ def train(
         started = time.monotonic()
         while not ended:
             batch, upcoming = upcoming.result(), extraction.submit(next, batches)
+            if search.precedents:
+                model.roles.blank_some()
             loss = _loss(model, batch, preset)
             loss.backward()  # type: ignore[no-untyped-call]
             optimiser.step(_pace(preset, step, steps, (time.monotonic() - started) / max_seconds))

@@ -33,6 +33,7 @@ class Fused(NamedTuple):
     origin_weights: Tensor  # (queries, heads)
     candidate_weights: Tensor  # (candidates, heads)
     pair_weights: Tensor  # (pairs, heads)
+    priors: Tensor  # (candidates,) the part of each score that needs no path; only training reads it
 
 
 class Pooled(NamedTuple):
@@ -56,9 +57,9 @@ class PerRole(nn.Module):
         self.shared = nn.Parameter(torch.zeros(size))
         self.own = nn.Parameter(torch.zeros(roles, size))
 
-    def forward(self) -> Tensor:
+    def forward(self, roles: RoleEmbedding) -> Tensor:
         # Adam moves every weight at about one pace; the factor lets the shared part lead.
-        return self.shared * 4 + self.own
+        return self.shared * 4 + roles.unless_blanked(self.own)
 
 
 class Report(nn.Module):
@@ -106,7 +107,7 @@ class Report(nn.Module):
         logits = (len(self.roles.own), self.path_features + PAIR_FEATURES, self.shape.heads)
         if not self.shape.enriched:
             return torch.zeros(logits), torch.zeros(self.path_features, self.shape.width)
-        return self.feature_logits().view(logits), self.feature_values
+        return self.feature_logits(self.roles).view(logits), self.feature_values
 
     def fusion_weights(self) -> tuple[Tensor, ...]:
         """The fields of `FusionWeights`. Where the model lacks a part, they leave its input as it is."""
@@ -170,7 +171,8 @@ class Report(nn.Module):
             totals=totals,
             reached=_add_at(torch.zeros_like(totals[:, :1]), batch.pair_candidates, ones).clamp(max=1),
         )
-        return Fused(self.read_out(pooled), totals, origin_weights, candidate_weights, pair_weights)
+        scores, priors = self.read_out(pooled)
+        return Fused(scores, totals, origin_weights, candidate_weights, pair_weights, priors)
 
     def _attend_to_paths(
         self, queries: Tensor, paths: Tensor, batch: FusionInputs[Tensor, Tensor]
@@ -189,12 +191,13 @@ class Report(nn.Module):
         logits = take(logits, batch.pair_paths) + _apply(batch.pair_features, of_pairs, pair_queries)
         return attention_weight(logits), take(values + batch.path_features @ value_weights, batch.pair_paths)
 
-    def read_out(self, pooled: Pooled) -> Tensor:
-        """(candidates,) scores, from what the query token attended to."""
+    def read_out(self, pooled: Pooled) -> tuple[Tensor, Tensor]:
+        """(candidates,) scores and priors, from what the query token attended to."""
         queries = pooled.candidate_queries
         states = take(pooled.query_states, queries)
         if not self.shape.enriched:
-            return self.finish(states, pooled.attended).flatten()
+            scores = self.finish(states, pooled.attended).flatten()
+            return scores, torch.zeros_like(scores)
         width, heads = self.shape.width, self.shape.heads
         gates = self.gates(pooled.query_states).split_with_sizes([width, width, heads], -1)
         path_gate, context_gate, amount_gate = (take(gate, queries) for gate in gates)
@@ -206,7 +209,7 @@ class Report(nn.Module):
         scores = scores + (amounts * amount_gate).mean(-1, keepdim=True)
         traits = torch.cat([pooled.candidate_states, pooled.candidate_features[:, :ENTITY_FEATURES]], -1)
         prior = (take(self._prior_weights(pooled.roles), queries) * traits).sum(-1)
-        return prior + (scores * pooled.reached).flatten()
+        return prior + (scores * pooled.reached).flatten(), prior
 
     def finish(self, states: Tensor, attended: Tensor) -> Tensor:
         """(candidates, 1) the network that follows attention."""
@@ -235,7 +238,7 @@ class Report(nn.Module):
     def _prior_weights(self, roles: Tensor) -> Tensor:
         """The prior is the whole score of an entity that no path reaches. No origin changes it."""
         directions = self.prior_direction(self.query_norm(self.roles())) * 0.3
-        return take(torch.cat([directions, self.prior_features()], -1), roles)
+        return take(torch.cat([directions, self.prior_features(self.roles)], -1), roles)
 
 
 def _apply(features: Tensor, weights: Tensor, queries: Tensor) -> Tensor:

@@ -28,8 +28,10 @@ class Shape:
     # Rare roles are the ones that overfit. These are their rates; a role with `rare_facts` facts gets half.
     role_dropout: float = 0.5
     context_dropout: float = 0.5
-    role_blanking: float = 0.3  # of a whole vector, so that the model learns to do without it
     rare_facts: int = 100
+    # The share of relations that a step treats as nameless. The model so learns to judge from
+    # precedents alone, as it must for a relation that was rare in training and is common when served.
+    role_blanking: float = 0.3
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,16 @@ class Preset:
     least_likeness: float = 0.05
     count_levels: int = COUNT_LEVELS
 
-    # Examples. Each round hides a share of the facts, drawn from this range, and asks for them.
-    hidden_share: tuple[float, float] = (0.05, 0.45)
+    # Examples. Each round hides a fiftieth of the facts, or this many if that is more, and asks for them.
+    asked_facts: int = 512
+    # Served graphs are often sparser, so a round also drops a random share of the others, up to this.
+    thinning: float = 0.5
     # Rivals for the softmax loss. With none reached, the loss is binary, against one uniform negative.
     reached_rivals: int = 48
     drawn_rivals: int = 16
-    # A query weighs its answer's probability to this power, since a hopeless one cannot move the MRR.
-    weight_power: float = 0.2
+    # The weight of the same loss on the prior alone. In a dense graph a path reaches every likely answer,
+    # so without it the prior would not learn to rank them.
+    prior_loss: float = 0.2
 
     batch: int = 128
     learning_rate: float = 5e-3
@@ -88,7 +93,8 @@ PRESETS = {
         simple_paths=True,
         least_likeness=0.0,
         count_levels=1,
-        hidden_share=(0.02, 0.02),
+        asked_facts=0,
+        thinning=0.0,
         reached_rivals=0,
         drawn_rivals=1,
         learning_rate=1e-3,

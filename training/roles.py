@@ -20,6 +20,7 @@ class RoleEmbedding(nn.Module):
 
     profiles: Tensor  # (roles, 2 * _PROFILE_SIZE) a random projection of the company at each end
     rarity: Tensor  # (roles,) near 1 for a role with few facts, near 0 for one with many
+    named: Tensor  # (roles, 1) 0 for a role that this training step blanks, or 1
 
     def __init__(self, shape: Shape, roles: int) -> None:
         super().__init__()
@@ -27,6 +28,7 @@ class RoleEmbedding(nn.Module):
         # A rare role keeps much of its starting noise, so it starts with little where it has a profile.
         self.own = nn.Parameter(torch.randn(roles, shape.width) * (0.02 if shape.enriched else 0.3))
         self.register_buffer("rarity", torch.zeros(roles), persistent=False)
+        self.register_buffer("named", torch.ones(roles, 1), persistent=False)
         if shape.enriched:
             self.register_buffer("profiles", torch.zeros(roles, 2 * _PROFILE_SIZE))
             self.from_profile = nn.Parameter(torch.randn(2 * _PROFILE_SIZE, shape.width) * 0.5)
@@ -43,6 +45,15 @@ class RoleEmbedding(nn.Module):
         )
         self.profiles[:] = torch.cat([near, near[torch.arange(roles) ^ 1]], 1)
 
+    def blank_some(self) -> None:
+        """Choose the relations that the next step does without, in both directions."""
+        chances = torch.full_like(self.named[::2], 1 - self.shape.role_blanking)
+        self.named = torch.bernoulli(chances).repeat_interleave(2, 0)
+
+    def unless_blanked(self, rows: Tensor) -> Tensor:
+        """(roles, n) weights, without those of the blanked roles."""
+        return rows * self.named if self.training else rows
+
     def forward(self) -> Tensor:
         """(roles, width)."""
         if not self.shape.enriched:
@@ -50,9 +61,8 @@ class RoleEmbedding(nn.Module):
         vectors = self.own + self.profiles @ self.from_profile
         if self.training:
             kept = 1 - self.shape.role_dropout * self.rarity[:, None].expand_as(vectors)
-            shown = torch.bernoulli(1 - self.shape.role_blanking * self.rarity[:, None])
-            vectors = vectors * shown * torch.bernoulli(kept) / kept
-        return vectors
+            vectors = vectors * torch.bernoulli(kept) / kept
+        return self.unless_blanked(vectors)
 
     def thin(self, tokens: Tensor) -> Tensor:
         """Drop some rare roles from contexts in training, so that a context cannot stand for one entity."""
