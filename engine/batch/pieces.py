@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tailrank.engine.api import RankingApi
-from tailrank.engine.arrays import Ints
+from tailrank.engine.arrays import Ints, owners_of
 from tailrank.engine.files.header import FACTS
 from tailrank.engine.results import Explanation, Rankings
 
@@ -40,6 +39,8 @@ _SCHEMA = pa.schema(
         "probability": pa.float32(),
     }
 )
+# Names repeat from line to line, so a piece holds each once.
+_NAME = pa.dictionary(pa.int32(), pa.string())
 _WANTED = ("", "?")
 _NO_ANSWER = "every candidate is already a known answer; include known answers to see them"
 
@@ -99,9 +100,6 @@ def answer_piece(ranker: RankingApi, job: Job, piece: Piece) -> pa.Table:
         else:
             stated[place] = (head, relation, None, [tail])
 
-    cells = pa.table(
-        [pa.array([row[column] for row in piece.rows], pa.string()) for column in range(3)], FACTS.columns
-    )
     parts = []
     scoring = job._replace(candidates=None, candidate_type=None, include_known=True)
     for group, (top_k, listed, kind, with_known, explain, _) in ((asked, job), (stated, scoring)):
@@ -115,29 +113,42 @@ def answer_piece(ranker: RankingApi, job: Job, piece: Piece) -> pa.Table:
             errors[places.item(query)] = rankings.errors.get(
                 query, _NO_ANSWER + f", or none has the type {kind!r}" * bool(kind)
             )
-        lines = _answer_lines(cells.take(places), places + piece.first_row, rankings)
+        lines = _answer_lines(list(group.values()), places + piece.first_row, rankings)
         if explain:
             lines = lines.append_column("explanation", explanation_column(rankings.explanations, job.nested))
         parts.append(lines if group is asked else lines.drop_columns("rank"))
     if errors:
-        failed = np.array(list(errors), np.int64)
-        messages = pa.array(errors.values(), pa.string())
-        parts.append(
-            cells.take(failed)
-            .append_column("row", [failed + piece.first_row])
-            .append_column("error", messages)
-        )
-    table = pa.concat_tables([job.schema.empty_table(), *parts], promote_options="default")
+        cells = {
+            name: pa.array([piece.rows[place][column] for place in errors], _NAME)
+            for column, name in enumerate(FACTS.columns)
+        }
+        rows = [place + piece.first_row for place in errors]
+        parts.append(pa.table({"row": rows, **cells, "error": list(errors.values())}))
+    schema = pa.schema(
+        field.with_type(_NAME) if field.name in FACTS.columns else field for field in job.schema
+    )
+    table = pa.concat_tables([schema.empty_table(), *parts], promote_options="default")
     return table.sort_by("row") if errors or len(parts) > 1 else table
 
 
-def _answer_lines(cells: pa.Table, rows: Ints, rankings: Rankings) -> pa.Table:
-    answers = rankings.to_arrow()
-    queries = answers["query"].to_numpy()
-    given = {name: cells[name].take(queries) for name in FACTS.columns}
-    for end in ("head", "tail"):
-        given[end] = pc.if_else(
-            pc.is_in(cells[end], pa.array(_WANTED)).take(queries), answers["entity"], given[end]
-        )
-    found = {name: answers[name] for name in ("rank", "score", "supported", "known", "probability")}
-    return pa.table({"row": rows[queries], **given, **found, "budget_cut": rankings.budget_cut[queries]})
+def _answer_lines(queries: list[tuple[Any, ...]], rows: Ints, rankings: Rankings) -> pa.Table:
+    """The end that a query leaves as None takes its answers."""
+    owners, (names, places) = owners_of(rankings.offsets), rankings.distinct_names()
+    cells = {}
+    for column, name in enumerate(FACTS.columns):
+        given = [query[column] for query in queries]
+        coded = pa.array(names + given, _NAME)
+        wanted = np.array([cell is None for cell in given])
+        cells[name] = coded.take(np.where(wanted[owners], places, len(names) + owners))
+    return pa.table(
+        {
+            "row": rows[owners],
+            **cells,
+            "rank": np.arange(len(owners)) - rankings.offsets[owners] + 1,
+            "score": rankings.scores,
+            "supported": rankings.supported,
+            "known": rankings.known,
+            "budget_cut": rankings.budget_cut[owners],
+            "probability": rankings.probabilities,
+        }
+    )

@@ -43,7 +43,7 @@ def _json_cells(texts: pa.Array) -> pa.Array:
 
 def _as_text(column: pa.Array, escape: Callable[[pa.Array], pa.Array]) -> pa.Array:
     """Names repeat, so each is escaped only once."""
-    if not pa.types.is_string(column.type):
+    if not (pa.types.is_string(column.type) or pa.types.is_dictionary(column.type)):
         return column.cast(pa.string())
     coded = pc.dictionary_encode(column)
     return escape(coded.dictionary).take(coded.indices)
@@ -131,7 +131,7 @@ def write_facts(path: FilePath, table: pa.Table) -> None:
 def write_tables(
     path: FilePath, schema: pa.Schema, tables: Iterable[pa.Table], scratch: Path | None = None
 ) -> None:
-    """The file appears only when the last table is in it."""
+    """The file appears only when the last table is in it. Columns of text may come dictionary-encoded."""
     check_output(path)
     suffix = Path(path).suffix.lower()
     with replacing(path, scratch) as partial:
@@ -140,7 +140,7 @@ def write_tables(
 
             with pq.ParquetWriter(partial, schema) as writer:
                 for table in tables:
-                    writer.write_table(table)
+                    writer.write_table(table.cast(schema))
             return
         with partial.open("wb") as file:
             if separator := _SEPARATORS[suffix]:
