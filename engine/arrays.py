@@ -1,5 +1,6 @@
 """Array types, and the decorators that compile kernels."""
 
+import mmap
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
@@ -52,6 +53,12 @@ def offsets_of(sizes: Ints | Bools) -> Ints:
 def owners_of(offsets: Ints | SmallInts) -> Ints:
     """For each item of such runs, the run that it is in."""
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def mapped_array(shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
+    """An array whose pages cost nothing until written, and go back to the system when it is freed."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY))
 
 
 def aligned_floats(rows: int, width: int) -> Floats:

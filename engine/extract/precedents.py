@@ -8,7 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Floats, Ints, Real, SmallInts, inline_kernel, kernel, loop_kernel
+from tailrank.engine.arrays import (
+    Floats,
+    Ints,
+    Real,
+    SmallInts,
+    inline_kernel,
+    kernel,
+    loop_kernel,
+    mapped_array,
+)
 from tailrank.engine.extract.features import OWN_PATH_FEATURES, log_count
 from tailrank.engine.extract.groups import Groups, group_states
 from tailrank.engine.extract.search import Search
@@ -88,15 +97,15 @@ def revise_origins(graph: Adjacency, search: Search, before: Ints, touched: Ints
 
 
 def make_precedents(search: Search, origins: Ints) -> Precedents:
-    """With no role studied."""
+    """With no role studied. Every revision makes these, and `malloc` would keep a copy for each thread."""
     shape = (search.roles, KEPT_PATHS if search.precedents else 0)
     return Precedents(
         search._replace(budget=min(search.budget, BUDGET)),
         origins,
-        np.empty((search.roles, 2 * shape[1]), np.int32),
-        np.empty(shape, np.int64),
-        np.empty((*shape, _COLUMNS), np.float32),
-        np.empty(shape, np.int64),
+        mapped_array((search.roles, 2 * shape[1]), np.int32),
+        mapped_array(shape, np.int64),
+        mapped_array((*shape, _COLUMNS), np.float32),
+        mapped_array(shape, np.int64),
     )
 
 
