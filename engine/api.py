@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, Self, get_args
 
@@ -10,6 +11,8 @@ from tailrank.engine.errors import InputError
 from tailrank.engine.results import Change, Description, Ranking, Rankings
 
 DEFAULT_TOP_K = 10
+# No graph has more entities than this, and it fits the request's field.
+_MOST = 2**31 - 1
 Direction = Literal["tail", "head", "both"]
 Fact = tuple[str, str, str]
 
@@ -187,11 +190,15 @@ def checked_options(
 ) -> Options:
     if not (isinstance(top_k, int) or isinstance(top_k, Integral)) or top_k < 1:  # noqa: SIM101
         raise InputError(f"top_k must be a whole number from 1, not {top_k!r}")
+    if candidates is None and candidate_type is None:
+        return _options_for_all(top_k, bool(include_known), bool(explain))
     kind = None if candidate_type is None else _name(candidate_type, "candidate_type")
-    # No graph has more entities than this, and it fits the request's field.
-    return Options(
-        min(int(top_k), 2**31 - 1), _candidates(candidates), bool(include_known), bool(explain), kind
-    )
+    return Options(min(int(top_k), _MOST), _candidates(candidates), bool(include_known), bool(explain), kind)
+
+
+@lru_cache
+def _options_for_all(top_k: int, include_known: bool, explain: bool) -> Options:
+    return Options(min(int(top_k), _MOST), None, include_known, explain)
 
 
 def checked_query(entity: str, relation: str, for_heads: bool) -> Query:

@@ -3,6 +3,7 @@
 Numba inspects and unpacks every array of a tuple on every call, which would cost more than a query's work.
 """
 
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
@@ -52,11 +53,11 @@ def direct_kernel(function: Function) -> Function:
     Give it only scalars, held tuples, and arrays in C order of one type each.
     """
     compiled: Any = kernel(function)
-    entry = None
 
-    def call(*arguments: Any) -> Any:
-        nonlocal entry
-        entry = entry or compiled.compile(tuple(map(typeof, arguments)))
-        return entry(*arguments)
+    def first_call(*arguments: Any) -> Any:
+        # From now on the partial leads straight to the machine code, with no Python frame between.
+        call.__setstate__((compiled.compile(tuple(map(typeof, arguments))), (), None, None))
+        return call(*arguments)
 
+    call: Any = partial(first_call)
     return cast(Function, call)

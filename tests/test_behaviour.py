@@ -5,6 +5,7 @@ import pytest
 from helpers import TOLERANCE, assert_same_ranking, load_on_cuda, scores_of
 
 from tailrank.engine import Client, InputError, Ranker, UnknownNameError
+from tailrank.engine.ranking.answerer import FEW
 from tailrank.engine.service.server import Server
 
 EVERYONE = 10_000
@@ -234,3 +235,14 @@ def test_describe_counts_the_facts_of_unknown_relations(api, graph_rows, everyon
     assert (about.entities, about.facts) == (len(everyone), len(graph_rows) - 1)
     assert about.unknown_relations == {"whittles": 1}
     assert "works_at" in about.relations
+
+
+@pytest.mark.parametrize("top_k", [1, FEW, FEW + 1])
+def test_one_query_answers_as_it_does_in_a_batch(api, hidden, top_k):
+    queries = [(head, relation, None) for head, relation, _ in hidden[::20]]
+    # Kept until all are asked, since single queries reuse their arrays.
+    singles = [api.rank_tails(head, relation, top_k) for head, relation, _ in queries]
+    for single, batched in zip(singles, api.rank_batch(queries, top_k), strict=True):
+        assert len(single.candidates) == top_k
+        assert single.budget_cut == batched.budget_cut
+        assert_same_ranking(single, batched)

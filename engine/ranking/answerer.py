@@ -1,8 +1,9 @@
 """The best answers to queries by number, on one revision of a graph."""
 
+import threading
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from tailrank.engine.arrays import Floats, Ints
 from tailrank.engine.extract.evidence import Queries, listed_queries, open_queries
 from tailrank.engine.extract.extractor import Extractor
+from tailrank.engine.extract.workspace import Workspace
 from tailrank.engine.graph.adjacency import Adjacency, known_answers
 from tailrank.engine.held import hold
 from tailrank.engine.ranking.explain import Reasons, find_reasons, join_reasons
@@ -20,6 +22,7 @@ from tailrank.engine.ranking.shortlist import Shortlist, make_shortlist, revise_
 from tailrank.engine.ranking.top import ANSWER, ANYONE, UNSURE, Answers, select_top
 
 SHORTLIST_DEPTH = 256
+FEW = 100
 # A shortlist that had to be deepened is kept, up to this many entries.
 _MOST_SHORTLISTED = 1 << 21
 
@@ -38,6 +41,15 @@ class Top(NamedTuple):
     answers: Answers  # in the order of the queries, and best first within each
     cut: list[bool]  # of each query
     reasons: Reasons | None
+
+
+class _OneQuery(threading.local):
+    def __init__(self) -> None:
+        queries, out = open_queries(np.zeros(1, np.int64), np.zeros(1, np.int64)), np.empty(FEW, ANSWER)
+        self.arrays = queries, np.full(1, ANYONE), out, out.view(np.uint8).data
+
+
+_one_query = _OneQuery()
 
 
 class Answerer:
@@ -83,35 +95,34 @@ class Answerer:
 
     def top_of_chunk(self, origins: Ints, roles: Ints, lists: Lists, wanted: Wanted) -> Top:
         top_k, include_known, explain = wanted
-        scorer, extractor = self.scorer, self.scorer.extractor
+        scorer = self.scorer
         queries, choices = self._queries(origins, roles, lists, include_known)
         space, scores = scorer.score(queries, explain)
-        top_k, shortlist = min(top_k, extractor.entity_count), self._shortlist
+        top_k = min(top_k, scorer.extractor.entity_count)
         room = (
             top_k * len(origins)
             if not lists
             else sum(top_k if each is None else min(top_k, len(each)) for each in lists)
         )
         out = np.empty(room, ANSWER)
-        while (
-            count := select_top(
-                extractor.source,
-                space.room,
-                shortlist,
-                self.calibration,
-                scores,
-                choices,
-                top_k,
-                include_known,
-                out,
-            )
-        ) == UNSURE:
-            shortlist = self._deeper(roles, max(4 * shortlist.value.standings.shape[1], 2 * top_k))
-        answers = out[:count]
+        answers = out[: self._select(space, scores, choices, top_k, include_known, out)]
         reasons = find_reasons(scorer, space, answers) if explain else None
         top = Top(answers, space.room.value.evidence.cut[: len(origins)].tolist(), reasons)
         scorer.release(space)
         return top
+
+    def top_few(self, origin: int, role: int, top_k: int) -> tuple[bytes, bool]:
+        """The bytes of one query's `FEW` best new answers or fewer, and its cut. It needs a prior.
+
+        This is the commonest call, and making its arrays and tuples afresh would add a sixth to it.
+        """
+        queries, choices, out, out_bytes = _one_query.arrays
+        queries.origins[0], queries.roles[0] = origin, role
+        space, scores = self.scorer.score(queries)
+        count = self._select(space, scores, choices, top_k, False, out)
+        cut = space.room.value.evidence.cut.item(0)
+        self.scorer.release(space)
+        return out_bytes[: count * ANSWER.itemsize].tobytes(), cut
 
     def rivals(self, origins: Ints, roles: Ints, spread: Mapper = map) -> tuple[Answers, Ints]:
         """The best new answers that probabilities rest on; and the same as rows of origin, role, end."""
@@ -138,6 +149,19 @@ class Answerer:
         judged: Answers = answers[np.lexsort((answers["entity"], answers["query"]))[places]]
         return judged
 
+    def _select(
+        self, space: Workspace, scores: Floats, choices: Ints, top_k: int, include_known: bool, out: Answers
+    ) -> int:
+        source, room, shortlist = self.scorer.extractor.source, space.room, self._shortlist
+        while (
+            count := select_top(
+                source, room, shortlist, self.calibration, scores, choices, top_k, include_known, out
+            )
+        ) == UNSURE:
+            depth = max(4 * shortlist.value.standings.shape[1], 2 * top_k)
+            shortlist = self._deeper(space.evidence.asked_roles, depth)
+        return count
+
     def _deeper(self, roles: Ints, depth: int) -> Any:
         depth = min(depth, self.scorer.extractor.entity_count + 1)
         if depth * len(self._every_role) > _MOST_SHORTLISTED:
@@ -148,7 +172,7 @@ class Answerer:
     def _queries(self, origins: Ints, roles: Ints, lists: Lists, include_known: bool) -> tuple[Queries, Ints]:
         has_prior = self.scorer.has_prior
         if has_prior and not (lists or include_known):
-            return open_queries(origins, roles), _anyone(len(origins))
+            return open_queries(origins, roles), np.full(len(origins), ANYONE)
         lists = lists or [None] * len(origins)
         open_lists = [self._open_list] * len(lists)
         if has_prior and include_known and any(listed is None for listed in lists):
@@ -158,11 +182,6 @@ class Answerer:
         choices = np.array([ANYONE if listed is None else len(listed) for listed in lists], np.int64)
         # A probability depends on the best of all answers, so a query that lists candidates is open too.
         return listed_queries(origins, roles, filled, is_open=has_prior), choices
-
-
-@lru_cache
-def _anyone(queries: int) -> Ints:
-    return np.full(queries, ANYONE)
 
 
 def _by_query(edges: Ints) -> tuple[Ints, Ints, list[Ints], Ints]:

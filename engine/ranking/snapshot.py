@@ -1,5 +1,6 @@
 """One model over one revision of a graph. It never changes, so a call that holds it sees all of both."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -13,17 +14,19 @@ from tailrank.engine.extract.evidence import open_queries
 from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.graph.adjacency import answered_queries, both_directions
 from tailrank.engine.graph.served import ServedGraph
-from tailrank.engine.ranking.answerer import Answerer, Mapper, Wanted
+from tailrank.engine.ranking.answerer import FEW, Answerer, Mapper, Wanted
 from tailrank.engine.ranking.explain import Explanations, explanations_of
 from tailrank.engine.ranking.numbering import number_batch, number_candidates, number_facts
 from tailrank.engine.ranking.probability import Calibration
 from tailrank.engine.ranking.scorer import Scorer
 from tailrank.engine.ranking.top import SHOWN_FIELDS
-from tailrank.engine.results import Candidate, Description, Ranking, Rankings
+from tailrank.engine.results import Candidate, Description, Explanation, Ranking, Rankings
 from tailrank.engine.runtime.network import Fusion, OnnxNetwork, open_network
 
 _WARMING_QUERIES = 8192
-_WARMING_EDGES = 1 << 22
+_WARMING_EDGES = 1 << 23
+_NO_EXPLANATION: Iterator[Explanation | None] = repeat(None)
+_new_tuple = tuple.__new__
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,8 @@ class Snapshot:
             some = slice(chunks[: 2 * threads][-1].stop)
             self.answerer.rivals(origins[some], roles[some], spread)
         for name in graph.entities.texts[:1]:
-            self.rank_one(Query(name, graph.relations.texts[0], False), Options(10, None, True, True))
+            for extras in (True, False):
+                self.rank_one(Query(name, graph.relations.texts[0], False), Options(10, None, extras, extras))
 
     def describe(self) -> Description:
         manifest, graph = self.bundle.manifest, self.graph
@@ -90,21 +94,23 @@ class Snapshot:
         )
 
     def rank_one(self, query: Query, options: Options) -> Ranking:
-        graph = self.graph
-        origin, role = graph.entity(query.entity), 2 * graph.relation(query.relation) + query.for_heads
-        listed = number_candidates(graph, options)
-        answers, cut, reasons = self.answerer.top_of_chunk(
-            np.array([origin]), np.array([role]), None if listed is None else [listed], _wanted(options)
-        )
-        names, new = graph.entities.shown, tuple.__new__
-        why = explanations_of(reasons, names, graph.relations.shown) if reasons else repeat(None)
-        candidates = [
-            new(Candidate, (names[entity], score, supported, known, explanation, probability))
-            for (entity, score, probability, supported, known), explanation in zip(
-                SHOWN_FIELDS.iter_unpack(answers.tobytes()), why, strict=False
+        graph, answerer, (name, relation, for_heads) = self.graph, self.answerer, query
+        origin, role = graph.entity(name), 2 * graph.relation(relation) + for_heads
+        names, why = graph.entities.shown, _NO_EXPLANATION
+        if options.top_k <= FEW and not any(options[1:]) and answerer.scorer.has_prior:
+            packed, cut = answerer.top_few(origin, role, options.top_k)
+        else:
+            listed = number_candidates(graph, options)
+            answers, (cut,), reasons = answerer.top_of_chunk(
+                np.array([origin]), np.array([role]), None if listed is None else [listed], _wanted(options)
             )
+            packed = answers.tobytes()
+            why = iter(explanations_of(reasons, names, graph.relations.shown)) if reasons else why
+        candidates = [
+            _new_tuple(Candidate, (names[entity], score, supported, known, next(why), probability))
+            for entity, score, probability, supported, known in SHOWN_FIELDS.iter_unpack(packed)
         ]
-        return Ranking(candidates, cut[0], None, graph.revision, self.model_id)
+        return Ranking(candidates, cut, None, graph.revision, self.model_id)
 
     def rank_many(self, batch: Batch, options: Options, keep_going: bool, spread: Mapper) -> Rankings:
         graph = self.graph
