@@ -17,6 +17,7 @@ from tailrank.training.model import Fused, Report
 # Newer schemas can lack CUDA kernels, and would fall to the CPU.
 OPSET = 18
 GRAPH_NAMES = ("paths", "contexts", "fusion", "roles", "readout", "prior")
+_FUSION_OUTPUTS = tuple(name for name in Fused._fields if name != "priors")
 
 
 class Input(NamedTuple):
@@ -40,6 +41,11 @@ class _Part(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Any:
         return self.function(self.model, *inputs)
+
+
+def _fuse(model: Report, paths: Tensor, contexts: Tensor, *batch: Tensor) -> tuple[Tensor, ...]:
+    fused = model(paths, contexts, FusionInputs(*batch))
+    return tuple(getattr(fused, name) for name in _FUSION_OUTPUTS)
 
 
 def export_graphs(model: Report) -> dict[str, bytes]:
@@ -74,9 +80,9 @@ def export_graphs(model: Report) -> dict[str, bytes]:
         "paths": (lambda model, tokens: model.encode_paths([tokens]), tokens, ("rows",)),
         "contexts": (lambda model, tokens: model.encode_contexts([tokens]), tokens, ("rows",)),
         "fusion": (
-            lambda model, paths, contexts, *batch: model(paths, contexts, FusionInputs(*batch))[:-1],
+            _fuse,
             tables | batch._asdict(),
-            Fused._fields[:-1],
+            _FUSION_OUTPUTS,
         ),
         "roles": (Report.fusion_weights, {}, FusionWeights._fields),
         "readout": (Report.finish, pooled, ("scores",)),

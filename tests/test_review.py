@@ -283,3 +283,8 @@ def test_a_ranking_prints_and_converts(ranker):
         == list(ranking.to_pandas()["entity"])
         == list(scores_of(ranking))
     )
+
+
+def test_a_query_s_own_entity_is_improbable_even_when_no_other_is_left(model):
+    (only,) = Ranker.load(model, [("a", "works_at", "b")], "cpu").rank_tails("a", "works_at").candidates
+    assert (only.entity, only.probability) == ("a", 0)

@@ -26,6 +26,7 @@ from tailrank.training.model import Report
 from tailrank.training.presets import PRESETS, choose_preset, plan_search
 
 SHORT = replace(PRESETS["default"], most_steps=6, batch=16, validations=2)
+WITH_PRECEDENTS = replace(SHORT, hops=3)
 
 
 def examples_of(facts, preset):
@@ -78,7 +79,7 @@ def test_a_hidden_fact_leaves_no_trace(preset):
 def test_rounds_thin_the_graph_and_ask_only_about_entities_that_it_keeps():
     facts = facts_of(random_rows(0, entities=300, relations=2, count=600))
     sizes = []
-    for extractor, edges in islice(examples_of(facts, PRESETS["default"]).rounds(), 40):
+    for extractor, edges in islice(examples_of(facts, WITH_PRECEDENTS).rounds(), 40):
         kept = triples_of(extractor.graph)
         assert set(edges[:, ::2].flat) <= set(kept[:, ::2].flat)
         assert not has_edges(extractor.graph, edges).any()
@@ -87,9 +88,29 @@ def test_rounds_thin_the_graph_and_ask_only_about_entities_that_it_keeps():
     assert 0.8 < max(sizes) < 0.9
 
 
+@pytest.mark.parametrize(("preset", "leaves"), [(WITH_PRECEDENTS, {"email"}), (SHORT, {"email", "r0"})])
+def test_the_facts_of_leaves_are_asked_where_they_cannot_be_spared(preset, leaves):
+    rows = random_rows(0, entities=100, relations=2, count=200)
+    rows += [
+        (head, relation, f"{relation} {head}") for head, _, _ in rows[:30] for relation in ("email", "r0")
+    ]
+    facts = facts_of(rows)
+    edges = np.concatenate([each.edges for each in islice(examples_of(facts, preset).rounds(), 8)])
+    ends = {facts.entities.texts[end].split()[0] for end in edges[:, 2]}
+    assert ends & {"email", "r0"} == leaves
+
+
+@pytest.mark.parametrize("hops", [3, 6])
+def test_blanking_and_the_loss_on_the_prior_each_change_what_is_learned(hops):
+    facts, preset = facts_of(random_rows(0, entities=50, relations=4, count=200)), replace(SHORT, hops=hops)
+    variants = replace(preset, prior_loss=0), replace(preset, shape=replace(preset.shape, role_blanking=0))
+    usual, *others = (weights_of(train(facts, each, device="cpu")) for each in (preset, *variants))
+    assert not any(map(usual.equal, others))
+
+
 def test_a_graph_of_lone_facts_still_gives_queries():
-    facts = facts_of([(f"a{pair}", "r", f"b{pair}") for pair in range(16)])
-    assert len(next(examples_of(facts, SHORT).batches()).answers) == 4
+    facts = facts_of([(f"a{pair}", "r", f"b{pair}") for pair in range(9)])
+    assert len(next(examples_of(facts, WITH_PRECEDENTS).batches()).answers) == 2
 
 
 def test_a_blanked_relation_keeps_no_weight_of_its_own_until_training_ends():
@@ -97,7 +118,7 @@ def test_a_blanked_relation_keeps_no_weight_of_its_own_until_training_ends():
     torch.manual_seed(0)
     model = Report(SHORT.shape, examples_of(facts, SHORT).search)
     torch.nn.init.ones_(model.feature_logits.own)
-    model.roles.blank_some()
+    model.roles.blank_some(rare_only=False)
     blanked = ~model.roles().any(1)
     assert 0 < blanked.sum() < len(blanked) / 2
     assert blanked[::2].equal(blanked[1::2])

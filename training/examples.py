@@ -13,7 +13,7 @@ from tailrank.engine.arrays import Bools, Floats, Ints
 from tailrank.engine.extract.evidence import Evidence, Queries, listed_queries, narrowed
 from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.extract.search import Search
-from tailrank.engine.graph.adjacency import DEGREE, both_directions, build_adjacency
+from tailrank.engine.graph.adjacency import DEGREE, Adjacency, both_directions, build_adjacency
 from tailrank.training.network import ModelInputs, model_inputs
 from tailrank.training.presets import Preset
 from tailrank.training.rivals import Popular, draw_rivals, weigh_rivals
@@ -32,6 +32,11 @@ class Round(NamedTuple):
     edges: Ints  # (queries, 3) origin, role, answer
 
 
+def _both_ends_have(graph: Adjacency, triples: Ints, facts: int) -> Bools:
+    both: Bools = (graph.versions[triples[:, ::2], DEGREE] >= facts).all(axis=1)
+    return both
+
+
 class Examples:
     def __init__(
         self, triples: Ints, keys: Ints, reflexive: Bools, search: Search, preset: Preset, seed: int
@@ -43,6 +48,10 @@ class Examples:
         self.search = search
         self.preset = preset
         self.random = np.random.default_rng(seed)
+        # A sparse graph cannot spare the facts of its leaves, nor can a relation that has few others.
+        facts = np.bincount(triples[:, 1], minlength=len(reflexive))
+        inner = np.bincount(triples[:, 1], _both_ends_have(self.truth, triples, 2), len(reflexive))
+        self.always_asked = (inner < facts // 10) | (not search.precedents)
 
     def rounds(self) -> Iterator[Round]:
         """Without end. Every fact is hidden once an epoch."""
@@ -62,9 +71,9 @@ class Examples:
         # New keys give new samples: of a hub's edges, and of precedents.
         graph = build_adjacency(kept, self.truth.keys ^ self.random.integers(2**63))
         edges = self.random.permutation(both_directions(self.triples[hidden]))
-        # An entity without facts is in no served graph, so no query starts or ends at one.
-        served = (graph.versions[edges[:, ::2], DEGREE] > 0).all(axis=1)
-        return Round(Extractor(graph, self.search), edges[served] if thinning and served.any() else edges)
+        # No served graph has an entity without facts, so a query that starts or ends at one teaches little.
+        useful = _both_ends_have(graph, edges, 1) | self.always_asked[edges[:, 1] >> 1]
+        return Round(Extractor(graph, self.search), edges[useful] if useful.any() else edges)
 
     def batches(self) -> Iterator[Batch]:
         make = self.against_rivals if self.preset.reached_rivals else self._against_one

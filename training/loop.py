@@ -52,7 +52,8 @@ class Trained:
 
 
 def _loss(model: Report, batch: Batch, preset: Preset) -> Tensor:
-    scores, *_, priors = run_model(model, batch.inputs)
+    fused = run_model(model, batch.inputs)
+    scores = fused.scores
     answers, weights, queries = tensors_for(
         model, batch.answers, batch.weights, batch.inputs.fusion.candidate_queries
     )
@@ -65,7 +66,7 @@ def _loss(model: Report, batch: Batch, preset: Preset) -> Tensor:
     def softmax_loss(logits: Tensor) -> Tensor:
         return -empty.index_put((queries, places), logits + weights.log()).log_softmax(1)[:, 0].mean()
 
-    return softmax_loss(scores) + preset.prior_loss * softmax_loss(priors)
+    return softmax_loss(scores) + preset.prior_loss * softmax_loss(fused.priors)
 
 
 def _pace(preset: Preset, step: int, steps: int, time_spent: float) -> float:
@@ -126,8 +127,9 @@ def train(
         started = time.monotonic()
         while not ended:
             batch, upcoming = upcoming.result(), extraction.submit(next, batches)
-            if search.precedents:
-                model.roles.blank_some()
+            if preset.shape.enriched:
+                # Without precedents, nothing could make up for the loss of a common relation.
+                model.roles.blank_some(rare_only=not search.precedents)
             loss = _loss(model, batch, preset)
             loss.backward()  # type: ignore[no-untyped-call]
             optimiser.step(_pace(preset, step, steps, (time.monotonic() - started) / max_seconds))

@@ -49,7 +49,7 @@ class Preset:
     least_likeness: float = 0.05
     count_levels: int = COUNT_LEVELS
 
-    # Examples. Each round hides a fiftieth of the facts, or this many if that is more, and asks for them.
+    # Examples. A round asks for a fiftieth of the facts, or for this many if that is more, up to an eighth.
     asked_facts: int = 512
     # Served graphs are often sparser, so a round also drops a random share of the others, up to this.
     thinning: float = 0.5

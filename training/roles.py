@@ -45,10 +45,10 @@ class RoleEmbedding(nn.Module):
         )
         self.profiles[:] = torch.cat([near, near[torch.arange(roles) ^ 1]], 1)
 
-    def blank_some(self) -> None:
+    def blank_some(self, rare_only: bool) -> None:
         """Choose the relations that the next step does without, in both directions."""
-        chances = torch.full_like(self.named[::2], 1 - self.shape.role_blanking)
-        self.named = torch.bernoulli(chances).repeat_interleave(2, 0)
+        chances = self.rarity[::2, None] if rare_only else torch.ones_like(self.named[::2])
+        self.named = torch.bernoulli(1 - self.shape.role_blanking * chances).repeat_interleave(2, 0)
 
     def unless_blanked(self, rows: Tensor) -> Tensor:
         """(roles, n) weights, without those of the blanked roles."""

@@ -39,7 +39,7 @@ _SCHEMA = pa.schema(
         "probability": pa.float32(),
     }
 )
-# Names repeat from line to line, so a piece holds each once.
+# Names repeat from line to line, so a column holds each once.
 _NAME = pa.dictionary(pa.int32(), pa.string())
 _WANTED = ("", "?")
 _NO_ANSWER = "every candidate is already a known answer; include known answers to see them"
@@ -137,9 +137,9 @@ def _answer_lines(queries: list[tuple[Any, ...]], rows: Ints, rankings: Rankings
     cells = {}
     for column, name in enumerate(FACTS.columns):
         given = [query[column] for query in queries]
-        coded = pa.array(names + given, _NAME)
         wanted = np.array([cell is None for cell in given])
-        cells[name] = coded.take(np.where(wanted[owners], places, len(names) + owners))
+        coded = pa.array(given + names if wanted.any() else given, _NAME)
+        cells[name] = coded.take(np.where(wanted[owners], len(given) + places, owners))
     return pa.table(
         {
             "row": rows[owners],

@@ -76,7 +76,7 @@ def rank_file(
             return table
 
         def tables() -> Iterator[pa.Table]:
-            for piece in _pieces(queries, reading, max(1, _ANSWERS_AT_ONCE // top_k)):
+            for piece in _pieces(queries, reading, max(1, _ANSWERS_AT_ONCE // int(top_k))):
                 kept = journal.read(place := journal.place_of(piece))
                 started.append(
                     (len(piece.rows), place, start(piece))

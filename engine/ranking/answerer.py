@@ -22,7 +22,7 @@ from tailrank.engine.ranking.shortlist import Shortlist, make_shortlist, revise_
 from tailrank.engine.ranking.top import ANSWER, ANYONE, UNSURE, Answers, select_top
 
 SHORTLIST_DEPTH = 256
-FEW = 100
+FEW = 100  # answers that `top_few` has room for
 # A shortlist that had to be deepened is kept, up to this many entries.
 _MOST_SHORTLISTED = 1 << 21
 
@@ -119,7 +119,7 @@ class Answerer:
         queries, choices, out, out_bytes = _one_query.arrays
         queries.origins[0], queries.roles[0] = origin, role
         space, scores = self.scorer.score(queries)
-        count = self._select(space, scores, choices, top_k, False, out)
+        count = self._select(space, scores, choices, min(top_k, FEW), False, out)
         cut = space.room.value.evidence.cut.item(0)
         self.scorer.release(space)
         return out_bytes[: count * ANSWER.itemsize].tobytes(), cut

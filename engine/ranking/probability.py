@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailrank.engine.arrays import Bools, Floats, Ints, Real, inline_kernel, kernel
+from tailrank.engine.ranking.scorer import LAST_SCORE
 
 RIVALS = 10
 # Training fits probabilities for a graph that lacks this share of its facts.
@@ -43,6 +44,9 @@ def _signs(score: Real, log_share: Real, peers: int) -> tuple[float, float, floa
 
 @inline_kernel
 def probability_of(calibration: Calibration, role: int, score: Real, log_share: Real, peers: int) -> float:
+    # The query's own entity has the whole share when no other is left.
+    if score <= LAST_SCORE:
+        return 0.0
     logit = calibration.role_offsets[role]
     for place, sign in enumerate(_signs(score, log_share, peers)):
         logit += calibration.weights[place] * sign

@@ -97,7 +97,8 @@ class Snapshot:
         graph, answerer, (name, relation, for_heads) = self.graph, self.answerer, query
         origin, role = graph.entity(name), 2 * graph.relation(relation) + for_heads
         names, why = graph.entities.shown, _NO_EXPLANATION
-        if options.top_k <= FEW and not any(options[1:]) and answerer.scorer.has_prior:
+        extras = options.candidates or options.candidate_type or options.include_known or options.explain
+        if options.top_k <= FEW and answerer.scorer.has_prior and not extras:
             packed, cut = answerer.top_few(origin, role, options.top_k)
         else:
             listed = number_candidates(graph, options)
