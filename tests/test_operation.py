@@ -20,7 +20,7 @@ from helpers import assert_same_ranking, json_lines, serving
 from prometheus_client.parser import text_string_to_metric_families
 
 from tailrank.engine import Client, InputError, Ranker, ServerError, UnknownNameError
-from tailrank.engine.ranking.answerer import Answerer
+from tailrank.engine.ranking.scorer import Scorer
 from tailrank.engine.service.access import Access
 from tailrank.engine.service.server import Server
 
@@ -49,14 +49,14 @@ def held_up(monkeypatch):
 
     Also gives the size of each chunk that was ranked.
     """
-    release, sizes, real = threading.Event(), [], Answerer.top_of_chunk
+    release, sizes, real = threading.Event(), [], Scorer.score
 
-    def slow(self, origins, *rest):
-        sizes.append(len(origins))
+    def slow(self, queries, *rest):
+        sizes.append(len(queries.origins))
         release.wait(30)
-        return real(self, origins, *rest)
+        return real(self, queries, *rest)
 
-    monkeypatch.setattr(Answerer, "top_of_chunk", slow)
+    monkeypatch.setattr(Scorer, "score", slow)
     try:
         yield release, sizes
     finally:
