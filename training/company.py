@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Floats, kernel
+from tailrank.engine.arrays import Bools, Floats, Ints, kernel
 from tailrank.engine.graph.adjacency import SIZE, Adjacency, runs_of
 
 # Fewer facts than this say too little of a role to rule anything out.
@@ -21,6 +21,10 @@ def _count_meetings(graph: Adjacency, roles: int) -> Floats:
     return meetings
 
 
+def facts_by_role(graph: Adjacency, roles: int) -> Ints:
+    return np.bincount(graph.run_roles, graph.run_spans[:, SIZE], roles).astype(np.int64)
+
+
 def company_of(graph: Adjacency, roles: int) -> Floats:
     """(roles, roles) for each role, a unit vector of how many of its entities have each role."""
     meetings = _count_meetings(graph, roles)
@@ -31,6 +35,6 @@ def company_of(graph: Adjacency, roles: int) -> Floats:
 def fitting_roles(graph: Adjacency, roles: int, least_likeness: float) -> Bools:
     """(roles, roles) whether two roles end at alike entities. A rare role fits every other."""
     at_ends = company_of(graph, roles)[np.arange(roles) ^ 1]
-    rare = np.bincount(graph.run_roles, graph.run_spans[:, SIZE], roles) < _FEWEST_FACTS
+    rare = facts_by_role(graph, roles) < _FEWEST_FACTS
     fits: Bools = (at_ends @ at_ends.T >= least_likeness) | rare | rare[:, None]
     return fits

@@ -1,12 +1,11 @@
 """The embedding of roles, which all three encoders share."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tailrank.engine.extract.tokens import FIRST_ROLE_TOKEN, PADDING
-from tailrank.engine.graph.adjacency import SIZE, Adjacency
-from tailrank.training.company import company_of
+from tailrank.engine.graph.adjacency import Adjacency
+from tailrank.training.company import company_of, facts_by_role
 from tailrank.training.presets import Shape
 
 _PROFILE_SIZE = 256
@@ -38,7 +37,7 @@ class RoleEmbedding(nn.Module):
         if not self.shape.enriched:
             return
         roles = len(self.own)
-        facts = np.bincount(graph.run_roles, graph.run_spans[:, SIZE], roles)
+        facts = facts_by_role(graph, roles)
         self.rarity[:] = torch.from_numpy(self.shape.rare_facts / (self.shape.rare_facts + facts))
         near = nn.functional.normalize(
             torch.from_numpy(company_of(graph, roles)) @ torch.randn(roles, _PROFILE_SIZE)

@@ -1,6 +1,5 @@
 """Everything that the model sees of a batch of queries, as index and feature arrays."""
 
-from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -24,13 +23,8 @@ class Queries(NamedTuple):
 
 def open_queries(origins: Ints, roles: Ints) -> Queries:
     """Queries that list no candidates."""
-    return Queries(origins, roles, *_listing_nobody(len(origins)))
-
-
-@lru_cache
-def _listing_nobody(count: int) -> tuple[Bools, Ints, Ints]:
-    """Shared by all callers, so never to be written."""
-    return np.ones(count, np.bool_), np.zeros(count + 1, np.int64), _NOBODY
+    count = len(origins)
+    return Queries(origins, roles, np.ones(count, np.bool_), np.zeros(count + 1, np.int64), _NOBODY)
 
 
 def listed_queries(origins: Ints, roles: Ints, lists: list[Ints], is_open: bool = False) -> Queries:
