@@ -11,7 +11,8 @@ from timing import Query, asking, numbered, seconds
 from tailrank.engine import Ranker
 from tailrank.engine.extract import extractor
 from tailrank.engine.extract.evidence import open_queries
-from tailrank.engine.extract.walks import expand, make_walks
+from tailrank.engine.extract.expansion import expand
+from tailrank.engine.extract.walks import make_walks
 from tailrank.engine.ranking import answerer
 
 

@@ -15,7 +15,10 @@ Bools = NDArray[np.bool_]
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Real = float | np.floating[Any]
+Records = NDArray[Any]
 SmallInts = NDArray[np.int32]
+
+ONE_AS_BITS = 0x3F800000
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -41,6 +44,17 @@ def loop_kernel(function: Function) -> Function:
 def inline_kernel(function: Function) -> Function:
     """A loop kernel that is pasted into those that call it."""
     return _compile(function, _nrt=False, forceinline=True)
+
+
+@inline_kernel
+def rough_log2(value: Real) -> np.float32:
+    """log2, exact at powers of two and straight between them: a float's bits are just that."""
+    return np.float32(np.int32(np.float32(value).view(np.int32) - ONE_AS_BITS)) * np.float32(2.0**-23)
+
+
+def record(**fields: str) -> np.dtype[np.void]:
+    """A type of row. A kernel reaches its fields in fewer steps than the columns of a table."""
+    return np.dtype(list(fields.items()), align=True)
 
 
 def offsets_of(sizes: Ints | Bools) -> Ints:

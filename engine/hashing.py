@@ -5,6 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tailrank.engine.arrays import Ints, SmallInts, inline_kernel, kernel
+from tailrank.engine.hints import choose
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -66,18 +67,24 @@ def clear_slots(slots: SmallInts, keys: int) -> int:
 
 
 @inline_kernel
-def slot_of(slots: SmallInts, mask: int, keys: Ints, key: int) -> int:
-    """The slot that holds the place of `key` in `keys`, or else the empty one (-1) where it belongs."""
+def probe(slots: SmallInts, mask: int, keys: Ints, key: int) -> tuple[int, int]:
+    """The slot where `key` belongs, and what it holds: the key's place in `keys`, or -1.
+
+    `keys` must not be empty.
+    """
     slot = int(np.int64((np.uint64(key) * _GOLDEN) >> np.uint64(34)) & mask)
-    while slots[slot] >= 0 and keys[slots[slot]] != key:
+    while True:
+        place = int(np.int64(slots[slot]))
+        # One branch, taken only on a collision.
+        if (keys[max(place, 0)] ^ key) & ~(place >> 63) == 0:
+            return slot, place
         slot = (slot + 1) & mask
-    return slot
 
 
 @inline_kernel
 def intern(slots: SmallInts, mask: int, keys: Ints, count: int, key: int) -> int:
     """The place of `key` in `keys`. A new key is stored at `count`, which the caller then advances."""
-    slot = slot_of(slots, mask, keys, key)
-    if slots[slot] < 0:
-        slots[slot], keys[count] = count, key
-    return np.int64(slots[slot])  # type: ignore[return-value]
+    slot, found = probe(slots, mask, keys, key)
+    place: int = choose(found < 0, count, found)
+    slots[slot], keys[place] = place, key
+    return place

@@ -1,6 +1,7 @@
 """Groups of arrays that are handed to a kernel as one pointer.
 
-Numba inspects and unpacks every array of a tuple on every call, which would cost more than a query's work.
+Numba inspects, unpacks and counts references to every array of a tuple on every call, which would cost more
+than a query's work.
 """
 
 from functools import partial
@@ -8,30 +9,76 @@ from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from numba import typeof, types
-from numba.experimental import structref
+from numba.core.registry import cpu_target
+from numba.extending import (
+    NativeValue,
+    intrinsic,
+    models,
+    overload_attribute,
+    register_model,
+    typeof_impl,
+    unbox,
+)
 
-from tailrank.engine.arrays import Function, kernel
+from tailrank.engine.arrays import Function, loop_kernel
 
 Value = TypeVar("Value")
 
 
-@structref.register
-class _HeldType(types.StructRef):  # type: ignore[misc]
-    pass
+class Held(int, Generic[Value]):
+    """The address of a tuple in Numba's own layout. `value` is the same tuple in Python and in a kernel.
 
-
-class Held(structref.StructRefProxy, Generic[Value]):  # type: ignore[misc]
-    """`value` is the same tuple in Python and in a kernel."""
+    A kernel only borrows the arrays, so it must not return them.
+    """
 
     value: Value
+    kind: Any
+    memory: Any
 
 
-structref.define_proxy(Held, _HeldType, ["value"])
+class _HeldType(types.Type):  # type: ignore[misc]
+    def __init__(self, content: Any) -> None:
+        self.content = content
+        super().__init__(f"Held({content})")
+
+    @property
+    def key(self) -> Any:
+        return self.content
 
 
-@kernel
-def _box(value: Any) -> Any:
-    return Held(value)
+register_model(_HeldType)(models.OpaqueModel)
+typeof_impl.register(Held)(lambda held, _: held.kind)
+unbox(_HeldType)(lambda _, held, call: NativeValue(call.pyapi.long_as_voidptr(held)))
+
+
+def _pointer(context: Any, builder: Any, kind: _HeldType, address: Any) -> Any:
+    return builder.bitcast(address, context.get_data_type(kind.content).as_pointer())
+
+
+def _define_read(_: Any, held: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.unpack_value(builder, held.content, _pointer(context, builder, held, arguments[0]))
+
+    return held.content(held), generate
+
+
+def _define_write(_: Any, held: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        context.pack_value(builder, value, arguments[1], _pointer(context, builder, held, arguments[0]))
+
+    return types.void(held, value), generate
+
+
+_read, _write = intrinsic(_define_read), intrinsic(_define_write)
+overload_attribute(_HeldType, "value", jit_options={"forceinline": True})(
+    lambda held: lambda held: _read(held)
+)
+
+
+@loop_kernel
+def _store(held: Any, value: Any) -> None:
+    """A loop kernel's arrays have no reference counts, so no kernel that reads them will keep any."""
+    _write(held, value)
 
 
 def _plain(value: Any) -> Any:
@@ -42,17 +89,20 @@ def _plain(value: Any) -> Any:
 
 
 def hold(value: Value) -> Held[Value]:
-    held: Held[Value] = _box(value := _plain(value))
-    held.value = value
+    kind, context = _HeldType(typeof(value := _plain(value))), cpu_target.target_context
+    memory = np.empty(context.get_abi_sizeof(context.get_data_type(kind.content)), np.uint8)
+    held: Held[Value] = Held(memory.ctypes.data)
+    held.value, held.kind, held.memory = value, kind, memory
+    _store(held, value)
     return held
 
 
-def direct_kernel(function: Function) -> Function:
-    """A kernel that is called for every query, and never has its arguments' types checked after the first.
+def direct(function: Function) -> Function:
+    """For a kernel that is called for every query: never check its arguments' types after the first call.
 
     Give it only scalars, held tuples, and arrays in C order of one type each.
     """
-    compiled: Any = kernel(function)
+    compiled: Any = function
 
     def first_call(*arguments: Any) -> Any:
         # From now on the partial leads straight to the machine code, with no Python frame between.

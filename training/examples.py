@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrank.engine.arrays import Bools, Floats, Ints
-from tailrank.engine.extract.evidence import Evidence, Queries, listed_queries, narrowed
+from tailrank.engine.extract.evidence import Evidence, listed_queries, narrowed, queries_of
 from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.extract.search import Search
 from tailrank.engine.graph.adjacency import DEGREE, Adjacency, both_directions, build_adjacency
@@ -87,7 +87,7 @@ class Examples:
         origins, roles, _ = np.ascontiguousarray(edges.T)
         draws = self.random.random((len(edges), self.preset.drawn_rivals), np.float32)
         first, listed, weights = draw_rivals(self.truth, self.popular, edges, draws)
-        space = extractor.fill(Queries(origins, roles, np.ones(len(edges), np.bool_), first, listed))
+        space = extractor.fill(queries_of(origins, roles, True, first, listed))
         found, draws = space.evidence, self.random.random(space.candidates, np.float32)
         weights = weigh_rivals(
             self.truth, self.reflexive, found, first, weights, self.preset.reached_rivals, draws

@@ -3,8 +3,9 @@
 import numpy as np
 
 from tailrank.engine.arrays import Floats, Ints, SmallInts, kernel
+from tailrank.engine.extract.expansion import expand
 from tailrank.engine.extract.search import MOST_PENALTY, NEVER, Penalties, Search
-from tailrank.engine.extract.walks import FLOW, LAST_ROLE, LENGTH, MASS, Walks, expand, make_walks
+from tailrank.engine.extract.walks import Walks, make_walks
 from tailrank.engine.graph.adjacency import Adjacency, answered_queries, edges_in_role, leads_to
 
 _QUERIES_A_ROLE = 100
@@ -29,31 +30,32 @@ def _tally(
     Each known answer shares one unit of credit among the walks to it. `totals` is zero before and after.
     """
     tallies = np.zeros((2, search.hops, search.roles), np.float32)
-    credit = np.zeros(len(walks.ends), np.float32)
-    ends, parents = walks.ends, walks.parents
+    credit, states = np.zeros(len(walks.states), np.float32), walks.states
     for origin in origins:
-        states = expand(graph, search, origin, role, walks, places, origins[:0])[0]
+        count = expand(graph, search, origin, role, walks, places, origins[:0])[0]
         start, size = edges_in_role(graph, origin, role)
-        for state in range(1, states):
-            before = parents[state, 0]
-            while before > 0 and ends[before] != ends[state]:
-                before = parents[before, 0]
+        for place in range(1, count):
+            state = states[place]
+            before = state["parent"]
+            while before > 0 and states[before]["end"] != state["end"]:
+                before = states[before]["parent"]
             earns = (
                 before == 0
-                and walks.codes[walks.paths[state]] != role + 1
-                and leads_to(graph, start, size, ends[state])
+                and walks.codes[state["path"]] != role + 1
+                and leads_to(graph, start, size, state["end"])
             )
-            credit[state] = earns * walks.amounts[state, FLOW]
-            totals[ends[state]] += credit[state]
-        for state in range(1, states):
-            credit[state] /= max(totals[ends[state]], 1e-30)
-        for state in range(states - 1, 0, -1):
-            totals[ends[state]], traits = 0, walks.traits[walks.paths[state]]
-            hop, last = traits[LENGTH] - 1, traits[LAST_ROLE]
-            tallies[_CREDIT, hop, last] += credit[state]
-            tallies[_COST, hop, last] += walks.amounts[state, MASS] * size
-            for parent in parents[state]:
-                credit[max(parent, 0)] += credit[state] / (1 + (parents[state, 1] >= 0))
+            credit[place] = earns * state["flow"]
+            totals[state["end"]] += credit[place]
+        for place in range(1, count):
+            credit[place] /= max(totals[states[place]["end"]], 1e-30)
+        for place in range(count - 1, 0, -1):
+            state = states[place]
+            totals[state["end"]], path = 0, walks.paths[state["path"]]
+            hop, last = path["length"] - 1, path["last_role"]
+            tallies[_CREDIT, hop, last] += credit[place]
+            tallies[_COST, hop, last] += state["mass"] * size
+            for parent in (state["parent"], state["other_parent"]):
+                credit[max(parent, 0)] += credit[place] / (1 + (state["other_parent"] >= 0))
     return tallies
 
 

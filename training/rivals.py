@@ -10,8 +10,7 @@ import numpy as np
 
 from tailrank.engine.arrays import Bools, Floats, Ints, kernel, offsets_of
 from tailrank.engine.extract.evidence import Evidence
-from tailrank.engine.extract.features import LOG_SCALE
-from tailrank.engine.extract.walks import MASS
+from tailrank.engine.extract.features import LOG_SCALE, MASS
 from tailrank.engine.graph.adjacency import Adjacency, edges_in_role, leads_to
 
 

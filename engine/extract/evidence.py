@@ -21,17 +21,20 @@ class Queries(NamedTuple):
     listed: Ints  # (listed,) entities, distinct within a query
 
 
+def queries_of(origins: Ints, roles: Ints, is_open: bool, first_listed: Ints, listed: Ints) -> Queries:
+    """In C order, which the kernel takes on trust."""
+    arrays = origins, roles, np.full(len(origins), is_open), first_listed, listed
+    return Queries._make(map(np.ascontiguousarray, arrays))
+
+
 def open_queries(origins: Ints, roles: Ints) -> Queries:
     """Queries that list no candidates."""
-    count = len(origins)
-    return Queries(origins, roles, np.ones(count, np.bool_), np.zeros(count + 1, np.int64), _NOBODY)
+    return queries_of(origins, roles, True, np.zeros(len(origins) + 1, np.int64), _NOBODY)
 
 
 def listed_queries(origins: Ints, roles: Ints, lists: list[Ints], is_open: bool = False) -> Queries:
     first = np.array([0, *accumulate(map(len, lists))], np.int64)
-    return Queries(
-        origins, roles, np.array([is_open] * len(origins), np.bool_), first, np.concatenate([_NOBODY, *lists])
-    )
+    return queries_of(origins, roles, is_open, first, np.concatenate([_NOBODY, *lists]))
 
 
 class Evidence(NamedTuple):

@@ -66,21 +66,12 @@ class Extractor:
 
     def fill(self, queries: Queries, explain: bool = False) -> Workspace:
         """A workspace that holds these queries' evidence. Give it back to `spaces` to have it reused."""
-        origins, roles, is_open, first_listed, listed = queries
         if self._unstudied:
-            self.study(roles.tolist())
-        space = self.spaces.borrow(self.entity_count, len(origins), len(listed))
-        space.paths, space.candidates = fill(
-            self.source,
-            space.room,
-            explain,
-            np.ascontiguousarray(origins),
-            np.ascontiguousarray(roles),
-            is_open,
-            first_listed,
-            listed,
-        )
-        space.queries, space.explain = len(origins), explain
+            self.study(queries.roles.tolist())
+        count = len(queries.origins)
+        space = self.spaces.borrow(self.entity_count, count, len(queries.listed))
+        space.paths, space.candidates = fill(self.source, space.room, explain, *queries)
+        space.queries, space.explain = count, explain
         return space
 
     def evidence(self, queries: Queries) -> Evidence:

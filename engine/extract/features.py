@@ -4,15 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Floats, Ints, inline_kernel, kernel
+from tailrank.engine.arrays import Floats, Ints, inline_kernel, kernel, rough_log2
 from tailrank.engine.extract.search import Search
-from tailrank.engine.extract.walks import FIRST_ROLE, LAST_ROLE, Walks, rough_log2
+from tailrank.engine.extract.walks import Walks
 from tailrank.engine.graph.adjacency import DEGREE, Adjacency, edges_in_role, runs_of, version_of
 
 # A path's features: its own, then those from its precedents if the search has any.
 OWN_PATH_FEATURES = 6
 _PRECEDENT_FEATURES = 4
+# A pair's features: the logarithms of these amounts of its state.
 PAIR_FEATURES = 3
+COUNT, MASS, FLOW = range(PAIR_FEATURES)
 # A candidate's features: its degree, whether and how often it is an answer in the role; then the
 # origin's degree, and whether and how often it has an answer.
 ENTITY_FEATURES = 3
@@ -34,7 +36,7 @@ def log_count(count: float) -> np.float32:
 def describe_path(
     walks: Walks, path: int, role: int, ends: float, hits: float, out: Floats, row: int
 ) -> None:
-    first, last = walks.traits[path, FIRST_ROLE], walks.traits[path, LAST_ROLE]
+    first, last = walks.paths[path]["first_role"], walks.paths[path]["last_role"]
     out[row, 0] = log_count(ends)
     # How well this path finds the answers that the origin is already known to have.
     out[row, 1] = log_count(hits)
@@ -46,13 +48,20 @@ def describe_path(
 
 
 @inline_kernel
+def describe_pair(walks: Walks, state: int, out: Floats, row: int) -> None:
+    out[row, COUNT] = rough_log2(walks.states[state]["count"]) * LOG_SCALE
+    out[row, MASS] = rough_log2(walks.states[state]["mass"]) * LOG_SCALE
+    out[row, FLOW] = rough_log2(walks.states[state]["flow"]) * LOG_SCALE
+
+
+@inline_kernel
 def describe_entity(
     graph: Adjacency, search: Search, entity: int, role: int, hidden: bool, out: Floats, row: int
 ) -> None:
     size = edges_in_role(graph, entity, role)[1]
     shown = search.levels > 0
     out[row, 0] = shown * log_count(graph.versions[version_of(graph, entity), DEGREE] - hidden)
-    out[row, 1] = shown and size > hidden
+    out[row, 1] = shown & (size > hidden)
     out[row, 2] = shown * log_count(size - hidden)
 
 

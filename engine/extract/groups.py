@@ -4,12 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Floats, Ints, SmallInts, inline_kernel, loop_kernel
+from tailrank.engine.arrays import Bools, Floats, Ints, Records, SmallInts, inline_kernel, loop_kernel, record
 from tailrank.engine.extract.features import ENTITY_FEATURES
 from tailrank.engine.extract.search import Search
-from tailrank.engine.extract.walks import FIRST_ROLE, LENGTH, Walks, place_among
+from tailrank.engine.extract.walks import Walks, place_among
 from tailrank.engine.graph.adjacency import Adjacency, edge_at, edges_in_role, leads_to
 from tailrank.engine.hashing import scramble
+from tailrank.engine.hints import choose
+
+_TALLY = record(
+    ends="f4",
+    hits="f4",  # known answers among the ends
+    owner="i4",  # the last group seen with this path
+    row="i4",  # in the evidence, or -1
+)
 
 
 class Groups(NamedTuple):
@@ -20,10 +28,9 @@ class Groups(NamedTuple):
     known: Bools  # (groups,)
     last_state: SmallInts  # (groups,) head of a list of the group's states, or -1
     next_state: SmallInts  # (states,) the rest of that list
-    chosen: SmallInts  # (states,) the states kept for one candidate
-    path_tallies: Floats  # (paths, 2) ends, and known answers among them
-    path_owners: SmallInts  # (paths,) the last group seen with this path
-    path_places: SmallInts  # (paths,) index in the evidence, or -1
+    chosen: SmallInts  # (states,) the states that are kept, by candidate
+    tallies: Records  # (paths,)
+    row_states: SmallInts  # (paths,) a state for each of the query's paths in the evidence
     origin_features: Floats  # (1, ENTITY_FEATURES)
 
 
@@ -35,8 +42,7 @@ def make_groups(entities: int, states: int, groups: int) -> Groups:
         np.empty(groups, np.int32),
         np.empty(states, np.int32),
         np.empty(states, np.int32),
-        np.empty((states, 2), np.float32),
-        np.empty(states, np.int32),
+        np.empty(states, _TALLY),
         np.empty(states, np.int32),
         np.empty((1, ENTITY_FEATURES), np.float32),
     )
@@ -53,23 +59,25 @@ def group_states(
     graph: Adjacency, walks: Walks, states: int, paths: int, role: int, count: int, groups: Groups
 ) -> int:
     """Go on from the `count` groups of the listed candidates. Returns the number of groups."""
-    places, entities, known, last_state, next_state, _, tallies, path_owners, path_places, _ = groups
+    places, entities, known, last_state, next_state, counted, tallies, _, _ = groups
     for path in range(paths):
-        tallies[path, 0] = tallies[path, 1] = 0
-        path_owners[path] = path_places[path] = -1
+        tallies[path]["ends"] = tallies[path]["hits"] = 0
+        tallies[path]["owner"] = tallies[path]["row"] = -1
+    kept = 0
     for state in range(states):
-        path, entity = walks.paths[state], walks.ends[state]
-        # A known answer's own edge is no evidence for it.
-        if not walks.fitting[path] or walks.codes[path] == role + 1:
-            continue
-        group = place_among(places, entities, 0, count, entity)
-        if group < 0:
-            group, count = count, count + 1
-            places[entity], entities[group], last_state[group] = group, entity, -1
+        counted[kept] = state
+        kept += walks.paths[walks.states[state]["path"]]["counts"]
+    for state in counted[:kept]:
+        entity = walks.states[state]["end"]
+        # The next group is made ready, whether or not it is needed.
+        entities[count], last_state[count] = entity, -1
+        place = min(places[entity], count)
+        places[entity] = group = choose(entities[place] == entity, place, count)
+        count += group == count
         next_state[state], last_state[group] = last_state[group], state
-        tallies[path, 0] += 1
+        tallies[walks.states[state]["path"]]["ends"] += 1
 
-    start, size = edges_in_role(graph, walks.ends[0], role)
+    start, size = edges_in_role(graph, walks.states[0]["end"], role)
     few = size <= 8 * count
     for group in range(count):
         known[group] = not few and leads_to(graph, start, size, entities[group])
@@ -80,7 +88,7 @@ def group_states(
     for group in range(count if size else 0):
         state = last_state[group] if known[group] else -1
         while state >= 0:
-            tallies[walks.paths[state], 1] += 1
+            tallies[walks.states[state]["path"]]["hits"] += 1
             state = next_state[state]
     return count
 
@@ -88,18 +96,23 @@ def group_states(
 @inline_kernel
 def _may_circle_back(search: Search, walks: Walks, path: int, role: int) -> bool:
     """Whether a walk with this path could leave by a known answer's own edge, and come round to it again."""
-    return walks.traits[path, FIRST_ROLE] == role and walks.traits[path, LENGTH] > 3 and not search.simple
+    return walks.paths[path]["first_role"] == role and walks.paths[path]["length"] > 3 and not search.simple
 
 
 @inline_kernel
-def choose_states(search: Search, walks: Walks, groups: Groups, group: int, role: int, keys: Ints) -> int:
-    """One state for each distinct path to a candidate; a seeded sample if there are too many."""
-    chosen, count, state = groups.chosen, 0, groups.last_state[group]
+def choose_states(
+    search: Search, walks: Walks, groups: Groups, group: int, role: int, keys: Ints, used: int
+) -> int:
+    """One state for each distinct path to a candidate; a seeded sample if there are too many.
+
+    They go in `chosen` after the `used` places. Returns their number.
+    """
+    chosen, count, state = groups.chosen[used:], 0, groups.last_state[group]
     while state >= 0:
-        path = walks.paths[state]
+        path = walks.states[state]["path"]
         circular = groups.known[group] and _may_circle_back(search, walks, path, role)
-        if groups.path_owners[path] != group and not circular:
-            groups.path_owners[path] = group
+        if groups.tallies[path]["owner"] != group and not circular:
+            groups.tallies[path]["owner"] = group
             chosen[count] = state
             count += 1
         state = groups.next_state[state]

@@ -18,12 +18,13 @@ from tailrank.engine.arrays import (
     loop_kernel,
     mapped_array,
 )
+from tailrank.engine.extract.expansion import expand
 from tailrank.engine.extract.features import OWN_PATH_FEATURES, log_count
 from tailrank.engine.extract.groups import Groups, group_states
 from tailrank.engine.extract.search import Search
-from tailrank.engine.extract.walks import Walks, expand
+from tailrank.engine.extract.walks import Walks
 from tailrank.engine.graph.adjacency import Adjacency, runs_of
-from tailrank.engine.hashing import intern, slot_of, slots_for
+from tailrank.engine.hashing import intern, probe, slots_for
 
 BUDGET = 400
 KEPT_PATHS = 256
@@ -120,7 +121,7 @@ def study(graph: Adjacency, precedents: Precedents, role: int, walks: Walks, gro
         states, paths, _ = expand(graph, search, origin, role, walks, groups.places, origins[:0])
         group_states(graph, walks, states, paths, role, 0, groups)
         for path in range(1, paths):
-            ends, hits = groups.path_tallies[path, 0], groups.path_tallies[path, 1]
+            ends, hits = groups.tallies[path]["ends"], groups.tallies[path]["hits"]
             if ends > 0:
                 row = intern(slots, len(slots) - 1, codes, count, walks.codes[path])
                 amounts = (np.float32(1), np.float32(hits > 0), ends, hits, hits / ends)
@@ -158,13 +159,16 @@ def describe_precedents(
     If that origin has hits in the tally, one may be this answer, so one is left out.
     """
     slots, first = precedents.slots[role], OWN_PATH_FEATURES
-    kept = slots[slot_of(slots, len(slots) - 1, precedents.codes[role], code)]
-    less = np.float32(kept >= 0 and own_bit != 0 and precedents.finders[role, kept] & own_bit != 0)
-    if kept < 0 or precedents.tallies[role, kept, _HITS] <= less:
-        out[row, first] = out[row, first + 1] = out[row, first + 2] = out[row, first + 3] = 0
-        return
+    found = probe(slots, len(slots) - 1, precedents.codes[role], code)[1]
+    kept = max(found, 0)
+    less = np.float32(own_bit != 0 and precedents.finders[role, kept] & own_bit != 0)
     tally = precedents.tallies[role, kept]
-    out[row, first] = log_count(tally[_FOUND] - less * (hits == 0))
-    out[row, first + 1] = 2 * max(tally[_SHARES] - less / ends, 0) / (tally[_MET] + 2)
-    out[row, first + 2] = np.sqrt((tally[_HITS] - less) / (tally[_ENDS] + 3))
-    out[row, first + 3] = log_count(tally[_MET])
+    features = (
+        log_count(tally[_FOUND] - less * (hits == 0)),
+        np.float32(2 * max(tally[_SHARES] - less / ends, 0) / (tally[_MET] + 2)),
+        np.float32(np.sqrt(max(tally[_HITS] - less, 0) / (tally[_ENDS] + 3))),
+        log_count(tally[_MET]),
+    )
+    shown = np.float32((found >= 0) & (tally[_HITS] > less))
+    for place in range(len(features)):
+        out[row, first + place] = features[place] * shown

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Ints, inline_kernel, kernel
+from tailrank.engine.arrays import Ints, inline_kernel, kernel, rough_log2
 from tailrank.engine.extract.precedents import Precedents
 from tailrank.engine.extract.search import Search
-from tailrank.engine.extract.walks import rough_log2
 from tailrank.engine.graph.adjacency import SIZE, Adjacency, runs_of, version_of
 from tailrank.engine.hashing import scramble
-from tailrank.engine.held import Held, direct_kernel
+from tailrank.engine.held import Held, direct
 
 PADDING = 0
 PATH_CLASS = HEAD_CLASS = 1
@@ -47,7 +46,8 @@ def path_length(search: Search, code: int) -> int:
     return length
 
 
-@direct_kernel
+@direct
+@kernel
 def path_tokens(source: Held[Source], codes: Ints) -> Ints:
     """(paths, hops + 1) tokens."""
     search = source.value.search

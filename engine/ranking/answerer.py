@@ -46,7 +46,7 @@ class Top(NamedTuple):
 class _OneQuery(threading.local):
     def __init__(self) -> None:
         queries, out = open_queries(np.zeros(1, np.int64), np.zeros(1, np.int64)), np.empty(FEW, ANSWER)
-        self.arrays = queries, np.full(1, ANYONE), out, out.view(np.uint8).data
+        self.arrays = queries, np.full(1, ANYONE), np.empty(FEW, np.int64), out, out.view(np.uint8).data
 
 
 _one_query = _OneQuery()
@@ -104,8 +104,8 @@ class Answerer:
             if not lists
             else sum(top_k if each is None else min(top_k, len(each)) for each in lists)
         )
-        out = np.empty(room, ANSWER)
-        answers = out[: self._select(space, scores, choices, top_k, include_known, out)]
+        heap, out = np.empty(max(top_k, RIVALS), np.int64), np.empty(room, ANSWER)
+        answers = out[: self._select(space, scores, choices, top_k, include_known, heap, out)]
         reasons = find_reasons(scorer, space, answers) if explain else None
         top = Top(answers, space.room.value.evidence.cut[: len(origins)].tolist(), reasons)
         scorer.release(space)
@@ -116,10 +116,10 @@ class Answerer:
 
         This is the commonest call, and making its arrays and tuples afresh would add a sixth to it.
         """
-        queries, choices, out, out_bytes = _one_query.arrays
+        queries, choices, heap, out, out_bytes = _one_query.arrays
         queries.origins[0], queries.roles[0] = origin, role
         space, scores = self.scorer.score(queries)
-        count = self._select(space, scores, choices, min(top_k, FEW), False, out)
+        count = self._select(space, scores, choices, min(top_k, FEW), False, heap, out)
         cut = space.room.value.evidence.cut.item(0)
         self.scorer.release(space)
         return out_bytes[: count * ANSWER.itemsize].tobytes(), cut
@@ -150,12 +150,19 @@ class Answerer:
         return judged
 
     def _select(
-        self, space: Workspace, scores: Floats, choices: Ints, top_k: int, include_known: bool, out: Answers
+        self,
+        space: Workspace,
+        scores: Floats,
+        choices: Ints,
+        top_k: int,
+        include_known: bool,
+        heap: Ints,
+        out: Answers,
     ) -> int:
         source, room, shortlist = self.scorer.extractor.source, space.room, self._shortlist
         while (
             count := select_top(
-                source, room, shortlist, self.calibration, scores, choices, top_k, include_known, out
+                source, room, shortlist, self.calibration, scores, choices, top_k, include_known, heap, out
             )
         ) == UNSURE:
             depth = max(4 * shortlist.value.standings.shape[1], 2 * top_k)

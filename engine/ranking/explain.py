@@ -7,13 +7,21 @@ from typing import Any, NamedTuple, cast, overload
 
 import numpy as np
 
-from tailrank.engine.arrays import Floats, Ints, Real, SmallInts, inline_kernel, offsets_of
+from tailrank.engine.arrays import (
+    Floats,
+    Ints,
+    Real,
+    SmallInts,
+    inline_kernel,
+    kernel,
+    offsets_of,
+)
 from tailrank.engine.extract.evidence import listed_queries
 from tailrank.engine.extract.tokens import Source, path_length, reverse_path
 from tailrank.engine.extract.walks import place_among
 from tailrank.engine.extract.workspace import Room, Workspace
 from tailrank.engine.graph.adjacency import SIZE, Adjacency, runs_of
-from tailrank.engine.held import Held, direct_kernel
+from tailrank.engine.held import Held, direct
 from tailrank.engine.ranking.scorer import Scorer
 from tailrank.engine.ranking.top import Answers
 from tailrank.engine.results import Context, Explanation, Path, Role, Step
@@ -59,7 +67,8 @@ def _list_roles(graph: Adjacency, entity: int, sizes: Floats, runs: Ints, items:
     return count
 
 
-@direct_kernel
+@direct
+@kernel
 def _trace(
     source: Held[Source],
     room: Held[Room],

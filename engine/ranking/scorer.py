@@ -6,13 +6,13 @@ from typing import Protocol
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Floats, Ints, offsets_of
+from tailrank.engine.arrays import Bools, Floats, Ints, loop_kernel, offsets_of
 from tailrank.engine.errors import ModelError
 from tailrank.engine.extract.evidence import Queries, listed_queries
 from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.extract.workspace import Room, Workspace
 from tailrank.engine.graph.adjacency import PRESENT, current_versions
-from tailrank.engine.held import Held, direct_kernel
+from tailrank.engine.held import Held, direct
 
 # The score of a query's own entity in a relation that had no self-loops in training.
 LAST_SCORE = -10_000.0
@@ -34,7 +34,8 @@ class Network(Protocol):
         """(roles, entities) the score of an entity that no path reaches, if the model has a prior."""
 
 
-@direct_kernel
+@direct
+@loop_kernel
 def _settle(room: Held[Room], scores: Floats, reflexive: Bools) -> bool:
     """Put each query's own entity last. Returns whether every score was finite."""
     evidence, finite = room.value.evidence, True

@@ -6,7 +6,7 @@ import numpy as np
 
 from tailrank.engine.arrays import Floats, Ints, kernel, loop_kernel
 from tailrank.engine.graph.adjacency import PRESENT, current_versions
-from tailrank.engine.hashing import intern, slot_of, slots_for
+from tailrank.engine.hashing import intern, probe, slots_for
 from tailrank.engine.ranking.scorer import Scorer
 from tailrank.engine.ranking.standings import ENTITY_BITS, NOBODY, replace_worst, standing_of
 
@@ -33,7 +33,10 @@ def _offer(heaps: Ints, bounds: Ints, entities: Ints, scores: Floats) -> None:
 
 @kernel
 def _heaps_without(standings: Ints, entities: Ints) -> Ints:
-    slots, keys = np.full(slots_for(8 * len(entities) + 256), -1, np.int32), np.empty_like(entities)
+    slots, keys = (
+        np.full(slots_for(8 * len(entities) + 256), -1, np.int32),
+        np.empty(len(entities) + 1, np.int64),
+    )
     for place, entity in enumerate(entities):
         intern(slots, len(slots) - 1, keys, place, entity)
     heaps = np.full_like(standings, NOBODY)
@@ -41,7 +44,7 @@ def _heaps_without(standings: Ints, entities: Ints) -> Ints:
         # Worst first is a heap.
         place = standings.shape[1]
         for standing in standings[row]:
-            if standing != NOBODY and slots[slot_of(slots, len(slots) - 1, keys, standing & ENTITY_BITS)] < 0:
+            if standing != NOBODY and probe(slots, len(slots) - 1, keys, standing & ENTITY_BITS)[1] < 0:
                 place -= 1
                 heaps[row, place] = standing
     return heaps

@@ -10,7 +10,7 @@ from tailrank.engine.extract.tokens import Source
 from tailrank.engine.extract.walks import place_among
 from tailrank.engine.extract.workspace import Room
 from tailrank.engine.graph.adjacency import Adjacency, edges_in_role, leads_to
-from tailrank.engine.held import Held, direct_kernel
+from tailrank.engine.held import Held, direct
 from tailrank.engine.ranking.probability import RIVALS, Calibration, probability_of
 from tailrank.engine.ranking.shortlist import Shortlist
 from tailrank.engine.ranking.standings import (
@@ -87,7 +87,8 @@ def _log_sum(standings: Ints) -> float:
     return log_sum
 
 
-@direct_kernel
+@direct
+@loop_kernel
 def select_top(
     source: Held[Source],
     room: Held[Room],
@@ -97,15 +98,16 @@ def select_top(
     choices: Ints,
     top_k: int,
     include_known: bool,
+    heap: Ints,
     out: Answers,
 ) -> int:
     """Write each query's best answers, end to end. Returns their number, or UNSURE.
 
-    A query's `choices` is how many of its first candidates may answer, or ANYONE.
+    A query's `choices` is how many of its first candidates may answer, or ANYONE. `heap` is room to work in.
     """
     graph, space, listing, weights = source.value.graph, room.value, shortlist.value, calibration.value
     found, places = space.evidence, space.groups.places
-    heap, total = np.empty(max(top_k, RIVALS), np.int64), 0
+    heap, total = heap[: max(top_k, RIVALS)], 0
     for query in range(len(choices)):
         origin, role = found.origins[query], found.asked_roles[query]
         first, last = found.first_candidate[query], found.first_candidate[query + 1]

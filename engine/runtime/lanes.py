@@ -70,22 +70,6 @@ def store(_: Any, table: Any, row: Any, column: Any, lanes: Any) -> Any:
     return types.void(table, types.intp, types.intp, lanes), generate
 
 
-@_literal
-def prefetch(_: Any, table: Any, row: Any, count: Any) -> Any:
-    """Start bringing the first `count` floats of a row into the cache."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        first = _pointer(context, builder, table, [*arguments[:2], cgutils.intp_t(0)], 16)
-        kind = ir.FunctionType(ir.VoidType(), [first.type, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for line in range(count.literal_value // 16):
-            builder.call(
-                function, [builder.gep(first, [cgutils.int32_t(line)]), *map(cgutils.int32_t, (0, 3, 1))]
-            )
-
-    return types.void(table, types.intp, count), generate
-
-
 def _widen(builder: Any, value: Any, count: int) -> Any:
     if not isinstance(value.type, ir.VectorType):
         value = builder.insert_element(_floats(1)(ir.Undefined), value, cgutils.int32_t(0))

@@ -120,7 +120,7 @@ class KernelNetwork(OnnxNetwork):
         if space.scratch is None:
             space.scratch = hold(make_scratch(space.room.value, *self._sizes))
         scratch, room, queries, explain = space.scratch, space.room, space.queries, space.explain
-        path_rows, context_rows, _, _, scores, _, states, attended = scratch.value
+        path_rows, context_rows, _, _, _, scores, _, states, attended = scratch.value
         sizes, count = (space.paths, queries + space.candidates), UNENCODED
         # One query seldom meets anything new, and is spared two calls. A batch nearly always does.
         if queries == 1:

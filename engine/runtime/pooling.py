@@ -9,20 +9,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Floats, Ints, aligned_floats
+from tailrank.engine.arrays import Floats, Ints, aligned_floats, loop_kernel
 from tailrank.engine.extract.features import CANDIDATE_FEATURES, ENTITY_FEATURES, PAIR_FEATURES
 from tailrank.engine.extract.workspace import Room
-from tailrank.engine.held import Held, direct_kernel
-from tailrank.engine.runtime.lanes import clamped_exp, fold, lane, load, log, prefetch, store, total
+from tailrank.engine.held import Held, direct
+from tailrank.engine.hints import prefetch
+from tailrank.engine.runtime.lanes import clamped_exp, fold, lane, load, log, store, total
 from tailrank.engine.runtime.layout import KEY, LOGIT_LIMIT, QUERY, STATE, VALUE, FusionWeights
 from tailrank.engine.runtime.tables import Shelf, find_rows
+
+_LANES = 8
+_LINE_BYTES = 64
 
 
 class Scratch(NamedTuple):
     path_rows: Ints  # (paths,) in the path table
     context_rows: Ints  # (queries + candidates,) in the context table
     path_terms: Floats  # (paths, width + heads) one query's values and logits
-    pair_weights: Floats  # (most paths a candidate, heads)
+    weights: Floats  # (candidates + pairs, heads) of one query; at first, their logits
+    amounts: Floats  # (candidates, heads) the logarithm of each one's total weight
     scores: Floats  # (candidates,) at first, only the part that the network does not give
     # For the candidates that need the network:
     places: Ints
@@ -31,13 +36,14 @@ class Scratch(NamedTuple):
 
 
 def make_scratch(room: Room, width: int, heads: int) -> Scratch:
-    evidence, states = room.evidence, len(room.walks.ends)
+    evidence, states = room.evidence, len(room.walks.states)
     paths, candidates = len(evidence.path_codes), len(evidence.entities)
     return Scratch(
         np.empty(paths, np.int64),
         np.empty(len(evidence.contexts), np.int64),
         np.empty((paths, width + heads), np.float32),
-        np.empty((states, heads), np.float32),
+        np.zeros((candidates + states + _LANES, heads), np.float32),
+        np.ones((candidates + _LANES, heads), np.float32),
         np.empty(candidates, np.float32),
         np.empty(candidates, np.int64),
         aligned_floats(candidates, width),
@@ -45,7 +51,8 @@ def make_scratch(room: Room, width: int, heads: int) -> Scratch:
     )
 
 
-@direct_kernel
+@direct
+@loop_kernel
 def add_read(scratch: Held[Scratch], first: int, read: Floats) -> None:
     """Add what the network `read` from the rows of `states` and `attended` that start at `first`."""
     scores, places = scratch.value.scores, scratch.value.places
@@ -66,9 +73,13 @@ def pooling_kernel(width: int, heads: int, enriched: bool, path_features: int) -
     Asked to `find` the rows of the tables itself, it returns UNENCODED if they lack any.
     """
 
-    path_row, context_row = 2 * width, 4 * width
+    vector_bytes = 4 * width
+    # Exponentials and logarithms are taken for this many rows at once.
+    together = max(1, _LANES // heads)
+    lanes = together * heads
 
-    @direct_kernel
+    @direct
+    @loop_kernel
     def pool(
         model: Held[FusionWeights],
         path_table: Held[Shelf],
@@ -82,7 +93,9 @@ def pooling_kernel(width: int, heads: int, enriched: bool, path_features: int) -
         rows, feature_logits, feature_values, gate_weights, statistics, priors = model.value
         paths, contexts = path_table.value.vectors, context_table.value.vectors
         found, why = room.value.evidence, room.value.why
-        path_rows, context_rows, path_terms, pair_weights, scores, places, states, attended = scratch.value
+        path_rows, context_rows, path_terms, weights, amounts, scores, places, states, attended = (
+            scratch.value
+        )
         count, last_path, last_context = (
             0,
             found.first_path[queries] - 1,
@@ -124,10 +137,17 @@ def pooling_kernel(width: int, heads: int, enriched: bool, path_features: int) -
                 path_gate = path_gate + load(gate_weights, column, 0, width) * amount
                 context_gate = context_gate + load(gate_weights, column, width, width) * amount
                 amount_gate = amount_gate + load(gate_weights, column, 2 * width, heads) * amount
+            first, last = found.first_candidate[query], found.first_candidate[query + 1]
+            features, first_pair, first_row = found.candidate_features, found.first_pair[first], count
             state = state + load(statistics, heads + CANDIDATE_FEATURES, 0, width)
+            # The origin's features are the same for every candidate.
+            for feature in range(ENTITY_FEATURES, CANDIDATE_FEATURES * (last > first)):
+                state = state + load(statistics, heads + feature, 0, width) * features[first, feature]
 
+            # Each loop below is short, so that the processor works on several of its turns at once.
             for path in range(first_path, found.first_path[query + 1]):
-                prefetch(paths, path_rows[min(path + 6, last_path)], path_row)
+                for skipped in range(0, 2 * vector_bytes, _LINE_BYTES):
+                    prefetch(paths, path_rows[min(path + 8, last_path)], skipped)
                 logits = fold(asker * load(paths, path_rows[path], 0, width), heads)
                 values = load(paths, path_rows[path], width, width)
                 for feature in range(path_features * enriched):
@@ -137,53 +157,76 @@ def pooling_kernel(width: int, heads: int, enriched: bool, path_features: int) -
                 store(path_terms, path - first_path, 0, values)
                 store(path_terms, path - first_path, width, logits)
 
-            for candidate in range(found.first_candidate[query], found.first_candidate[query + 1]):
-                prefetch(contexts, context_rows[min(queries + candidate + 3, last_context)], context_row)
-                context = context_rows[queries + candidate]
-                first, last = found.first_pair[candidate], found.first_pair[candidate + 1]
-                weight = clamped_exp(
-                    fold(asker * load(contexts, context, KEY * width, width), heads), LOGIT_LIMIT
+            for candidate in range(first, last):
+                ahead, context = (
+                    context_rows[min(queries + candidate + 8, last_context)],
+                    context_rows[queries + candidate],
                 )
+                for part in (STATE, KEY, VALUE):
+                    for skipped in range(0, vector_bytes, _LINE_BYTES):
+                        prefetch(contexts, ahead, part * vector_bytes + skipped)
+                store(
+                    weights,
+                    candidate - first,
+                    0,
+                    fold(asker * load(contexts, context, KEY * width, width), heads),
+                )
+                prior = total(load(priors, role, 0, width) * load(contexts, context, STATE * width, width))
+                for feature in range(ENTITY_FEATURES):
+                    prior += priors[role, width + feature] * features[candidate, feature]
+                scores[candidate] = prior
+
+            # The pairs' weights follow the candidates'.
+            shift = last - first - first_pair
+            for pair in range(first_pair, found.first_pair[last]):
+                logits = load(path_terms, found.pair_paths[pair] - first_path, width, heads)
+                for feature in range(PAIR_FEATURES * enriched):
+                    by_head = load(feature_logits, role, (path_features + feature) * heads, heads)
+                    logits = logits + by_head * found.pair_features[pair, feature]
+                store(weights, shift + pair, 0, logits)
+            for row in range(0, shift + found.first_pair[last], together):
+                store(weights, row, 0, clamped_exp(load(weights, row, 0, lanes), LOGIT_LIMIT))
+
+            for candidate in range(first, last):
+                context, weight = (
+                    context_rows[queries + candidate],
+                    load(weights, candidate - first, 0, heads),
+                )
+                begin, end = found.first_pair[candidate], found.first_pair[candidate + 1]
                 totals = own_weight + origin_weight + weight
                 sums = shared_sums + weight * load(contexts, context, VALUE * width, width)
-                for pair in range(first, last):
-                    path = found.pair_paths[pair] - first_path
-                    logits = load(path_terms, path, width, heads)
-                    for feature in range(PAIR_FEATURES * enriched):
-                        by_head = load(feature_logits, role, (path_features + feature) * heads, heads)
-                        logits = logits + by_head * found.pair_features[pair, feature]
-                    pair_weight = clamped_exp(logits, LOGIT_LIMIT)
-                    totals, sums = totals + pair_weight, sums + pair_weight * load(path_terms, path, 0, width)
-                    if explain:
-                        store(pair_weights, pair - first, 0, pair_weight)
+                for pair in range(begin, end):
+                    pair_weight = load(weights, shift + pair, 0, heads)
+                    totals = totals + pair_weight
+                    sums = sums + pair_weight * load(
+                        path_terms, found.pair_paths[pair] - first_path, 0, width
+                    )
                 scale = 1 / totals
                 if explain:
                     why.context_shares[candidate, 0] = total(origin_weight * scale) / heads
                     why.context_shares[candidate, 1] = total(weight * scale) / heads
-                    for pair in range(first, last):
-                        why.pair_shares[pair] = (
-                            total(load(pair_weights, pair - first, 0, heads) * scale) / heads
-                        )
+                    for pair in range(begin, end):
+                        why.pair_shares[pair] = total(load(weights, shift + pair, 0, heads) * scale) / heads
+                store(attended, count, 0, sums * path_gate * scale)
+                store(amounts, count - first_row, 0, totals)
+                places[count] = candidate
+                # One that no path reaches keeps its prior, and the next takes its row.
+                count += (end > begin) | (not enriched)
+            for row in range(0, count - first_row, together):
+                store(amounts, row, 0, log(load(amounts, row, 0, lanes)))
 
-                own_state, features = load(contexts, context, STATE * width, width), found.candidate_features
-                offset = total(load(priors, role, 0, width) * own_state)
+            for row in range(first_row, count):
+                candidate = places[row]
+                own_state = load(contexts, context_rows[queries + candidate], STATE * width, width)
+                mixed = state + own_state * context_gate
+                for head in range(heads):
+                    mixed = mixed + load(statistics, head, 0, width) * amounts[row - first_row, head]
                 for feature in range(ENTITY_FEATURES):
-                    offset += priors[role, width + feature] * features[candidate, feature]
-                if last > first or not enriched:
-                    amounts = log(totals)
-                    offset += total(amounts * amount_gate) / np.float32(heads)
-                    mixed = state + own_state * context_gate
-                    for head in range(heads):
-                        mixed = mixed + load(statistics, head, 0, width) * lane(amounts, head)
-                    for feature in range(CANDIDATE_FEATURES):
-                        mixed = (
-                            mixed + load(statistics, heads + feature, 0, width) * features[candidate, feature]
-                        )
-                    store(states, count, 0, mixed)
-                    store(attended, count, 0, sums * scale * path_gate)
-                    places[count] = candidate
-                    count += 1
-                scores[candidate] = offset
+                    mixed = mixed + load(statistics, heads + feature, 0, width) * features[candidate, feature]
+                store(states, row, 0, mixed)
+                scores[candidate] += total(
+                    load(amounts, row - first_row, 0, heads) * amount_gate
+                ) / np.float32(heads)
         return count
 
     return pool

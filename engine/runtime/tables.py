@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrank.engine.arrays import Floats, Ints, SmallInts, kernel, loop_kernel
-from tailrank.engine.hashing import intern, slot_of, slots_for
-from tailrank.engine.held import Held, direct_kernel, hold
+from tailrank.engine.hashing import intern, probe, slots_for
+from tailrank.engine.held import Held, direct, hold
 from tailrank.engine.runtime.sessions import Device, DeviceArray, Session
 
 # A row's key, and up to four slots of the hash table.
@@ -27,12 +27,13 @@ def find_rows(shelf: Shelf, keys: Ints, rows: Ints, count: int) -> int:
     slots, stored, _ = shelf
     missing = 0
     for place in range(count):
-        rows[place] = slots[slot_of(slots, len(slots) - 1, stored, keys[place])]
+        rows[place] = probe(slots, len(slots) - 1, stored, keys[place])[1]
         missing += rows[place] < 0
     return missing
 
 
-@direct_kernel
+@direct
+@loop_kernel
 def _find(shelf: Held[Shelf], keys: Ints, rows: Ints, count: int) -> int:
     return find_rows(shelf.value, keys, rows, count)
 
@@ -54,10 +55,11 @@ def _number_missing(keys: Ints, rows: Ints, count: int, missing: int) -> Ints:
 @loop_kernel
 def _index(slots: SmallInts, stored: Ints, first: int, last: int) -> None:
     for row in range(first, last):
-        slots[slot_of(slots, len(slots) - 1, stored, stored[row])] = row
+        slots[probe(slots, len(slots) - 1, stored, stored[row])[0]] = row
 
 
-@direct_kernel
+@direct
+@loop_kernel
 def _publish(shelf: Held[Shelf], first: int, last: int, rows: Ints, count: int) -> None:
     _index(shelf.value.slots, shelf.value.keys, first, last)
     for place in range(count):
