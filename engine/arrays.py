@@ -24,7 +24,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _compile(function: Function, **options: object) -> Function:
-    jit = numba.njit(nogil=True, error_model="numpy", pipeline_class=Pipeline, **options)(function)
+    jit = numba.njit(
+        nogil=True, error_model="numpy", pipeline_class=Pipeline, no_cfunc_wrapper=True, **options
+    )(function)
     # With no writable cache folder, as in a read-only container, each process compiles for itself.
     with suppress(RuntimeError):
         jit.enable_caching()

@@ -5,7 +5,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tailrank.engine.arrays import Ints, SmallInts, inline_kernel, kernel
-from tailrank.engine.hints import choose
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -67,24 +66,30 @@ def clear_slots(slots: SmallInts, keys: int) -> int:
 
 
 @inline_kernel
-def probe(slots: SmallInts, mask: int, keys: Ints, key: int) -> tuple[int, int]:
-    """The slot where `key` belongs, and what it holds: the key's place in `keys`, or -1.
+def home_of(key: int, mask: int) -> int:
+    return int(np.int64((np.uint64(key) * _GOLDEN) >> np.uint64(34)) & mask)
 
-    `keys` must not be empty.
-    """
-    slot = int(np.int64((np.uint64(key) * _GOLDEN) >> np.uint64(34)) & mask)
+
+@inline_kernel
+def probe(slots: SmallInts, mask: int, keys: Ints, key: int) -> tuple[int, int]:
+    """The slot where `key` belongs, and what it holds: the key's place in `keys`, or -1."""
+    slot = home_of(key, mask)
     while True:
-        place = int(np.int64(slots[slot]))
-        # One branch, taken only on a collision.
-        if (keys[max(place, 0)] ^ key) & ~(place >> 63) == 0:
+        # Read once, since another thread may be filling it.
+        place = slots[slot]
+        if place < 0 or keys[place] == key:
             return slot, place
         slot = (slot + 1) & mask
 
 
 @inline_kernel
 def intern(slots: SmallInts, mask: int, keys: Ints, count: int, key: int) -> int:
-    """The place of `key` in `keys`. A new key is stored at `count`, which the caller then advances."""
-    slot, found = probe(slots, mask, keys, key)
-    place: int = choose(found < 0, count, found)
-    slots[slot], keys[place] = place, key
-    return place
+    """The place of `key` in `keys`. A new key is kept at `count`, which the caller then advances."""
+    # An empty slot is read as `count`, where the key now is. So the only branch is for a collision.
+    slot, keys[count] = home_of(key, mask), key
+    while True:
+        place: int = min(np.int64(np.uint32(slots[slot])), count)  # type: ignore[assignment]
+        if keys[place] == key:
+            slots[slot] = place
+            return place
+        slot = (slot + 1) & mask

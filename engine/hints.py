@@ -11,6 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+LINE_BYTES = 64
+
 
 def _choose(typing: Any, condition: Any, chosen: Any, other: Any) -> Any:
     """`chosen if condition else other`, which LLVM will not turn into a branch."""

@@ -6,7 +6,7 @@ from tailrank.engine.arrays import Bools, Ints, inline_kernel, kernel, loop_kern
 from tailrank.engine.extract.expansion import expand
 from tailrank.engine.extract.features import ENTITY_FEATURES, describe_entity, describe_pair, describe_path
 from tailrank.engine.extract.groups import choose_states, group_states, start_groups
-from tailrank.engine.extract.precedents import bit_of, describe_precedents, study
+from tailrank.engine.extract.precedents import bit_of, describe_precedents, expect_precedents, study
 from tailrank.engine.extract.tokens import (
     CLASS,
     ENTITY,
@@ -48,7 +48,7 @@ def fill(
     The last arguments are the fields of `Queries`. Returns the number of paths and of candidates.
     """
     source, room = held_source.value, held_room.value
-    (graph, search, _, _), (walks, groups, out, why) = source, room
+    (graph, search, _, precedents), (walks, groups, out, why) = source, room
     count = len(origins)
     out.first_pair[0] = out.first_path[0] = out.first_candidate[0] = 0
     for query in range(count):
@@ -60,6 +60,7 @@ def fill(
         # The paper's model reads no tallies, so walks to other entities are nothing to it.
         wanted = listed[: len(listed) * (search.simple and not is_open[query])]
         states, paths, out.cut[query] = expand(graph, search, origin, role, walks, groups.places, wanted)
+        expect_precedents(precedents, role)
         reached = group_states(graph, walks, states, paths, role, len(listed), groups)
         for place in range(states * explain):
             state, trail = walks.states[place], why.trails[query, place]

@@ -25,6 +25,7 @@ from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.walks import Walks
 from tailrank.engine.graph.adjacency import Adjacency, runs_of
 from tailrank.engine.hashing import intern, probe, slots_for
+from tailrank.engine.hints import LINE_BYTES, prefetch
 
 BUDGET = 400
 KEPT_PATHS = 256
@@ -159,16 +160,21 @@ def describe_precedents(
     If that origin has hits in the tally, one may be this answer, so one is left out.
     """
     slots, first = precedents.slots[role], OWN_PATH_FEATURES
-    found = probe(slots, len(slots) - 1, precedents.codes[role], code)[1]
-    kept = max(found, 0)
-    less = np.float32(own_bit != 0 and precedents.finders[role, kept] & own_bit != 0)
+    kept = probe(slots, len(slots) - 1, precedents.codes[role], code)[1]
+    less = np.float32(kept >= 0 and own_bit != 0 and precedents.finders[role, kept] & own_bit != 0)
+    if kept < 0 or precedents.tallies[role, kept, _HITS] <= less:
+        out[row, first] = out[row, first + 1] = out[row, first + 2] = out[row, first + 3] = 0
+        return
     tally = precedents.tallies[role, kept]
-    features = (
-        log_count(tally[_FOUND] - less * (hits == 0)),
-        np.float32(2 * max(tally[_SHARES] - less / ends, 0) / (tally[_MET] + 2)),
-        np.float32(np.sqrt(max(tally[_HITS] - less, 0) / (tally[_ENDS] + 3))),
-        log_count(tally[_MET]),
-    )
-    shown = np.float32((found >= 0) & (tally[_HITS] > less))
-    for place in range(len(features)):
-        out[row, first + place] = features[place] * shown
+    out[row, first] = log_count(tally[_FOUND] - less * (hits == 0))
+    out[row, first + 1] = 2 * max(tally[_SHARES] - less / ends, 0) / (tally[_MET] + 2)
+    out[row, first + 2] = np.sqrt((tally[_HITS] - less) / (tally[_ENDS] + 3))
+    out[row, first + 3] = log_count(tally[_MET])
+
+
+@inline_kernel
+def expect_precedents(precedents: Precedents, role: int) -> None:
+    """Start reading what `describe_precedents` will look through, which is seldom in the cache."""
+    for skipped in range(0, precedents.slots.strides[0] * (precedents.search.precedents > 0), LINE_BYTES):
+        prefetch(precedents.slots, role, skipped)
+        prefetch(precedents.codes, role, skipped)

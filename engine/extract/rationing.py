@@ -19,8 +19,8 @@ _FAINTEST_BAND = 143
 
 @inline_kernel
 def _band(chance: Real) -> int:
-    band: int = (ONE_AS_BITS - np.float32(chance).view(np.int32)) >> 21  # type: ignore[assignment]
-    return min(max(band, 0), _FAINTEST_BAND)
+    below_one = max(np.int32(ONE_AS_BITS - np.float32(chance).view(np.int32)), np.int32(0))
+    return min(np.int64(below_one) >> 21, _FAINTEST_BAND)  # type: ignore[return-value]
 
 
 @inline_kernel

@@ -33,7 +33,7 @@ _PATH = record(
     counts="?",  # it is evidence: it ends at the kind of entity asked for, and is no known answer's own edge
 )
 # A run that a state may walk. Its `chance` and `flow` are those of each edge, of which `taken` are walked.
-_OFFER = record(state="i4", run="i4", band="i4", chance="f4", taken="i4", flow="f4", path="i4")
+_OFFER = record(state="i4", run="i4", band="i4", chance="f4", taken="i4", flow="f4", path="i8")
 _STEP = record(offer="i4", target="i4")
 
 

@@ -111,10 +111,11 @@ class Answerer:
         scorer.release(space)
         return top
 
-    def top_few(self, origin: int, role: int, top_k: int) -> tuple[bytes, bool]:
+    def top_few(self, origin: int, role: int, top_k: int) -> tuple[memoryview, bool]:
         """The bytes of one query's `FEW` best new answers or fewer, and its cut. It needs a prior.
 
-        This is the commonest call, and making its arrays and tuples afresh would add a sixth to it.
+        This is the commonest call, and making its arrays afresh would add a sixth to it. So the bytes last
+        only until this thread's next call.
         """
         queries, choices, heap, out, out_bytes = _one_query.arrays
         queries.origins[0], queries.roles[0] = origin, role
@@ -122,7 +123,7 @@ class Answerer:
         count = self._select(space, scores, choices, min(top_k, FEW), False, heap, out)
         cut = space.room.value.evidence.cut.item(0)
         self.scorer.release(space)
-        return out_bytes[: count * ANSWER.itemsize].tobytes(), cut
+        return out_bytes[: count * ANSWER.itemsize], cut
 
     def rivals(self, origins: Ints, roles: Ints, spread: Mapper = map) -> tuple[Answers, Ints]:
         """The best new answers that probabilities rest on; and the same as rows of origin, role, end."""

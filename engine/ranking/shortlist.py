@@ -35,7 +35,7 @@ def _offer(heaps: Ints, bounds: Ints, entities: Ints, scores: Floats) -> None:
 def _heaps_without(standings: Ints, entities: Ints) -> Ints:
     slots, keys = (
         np.full(slots_for(8 * len(entities) + 256), -1, np.int32),
-        np.empty(len(entities) + 1, np.int64),
+        np.empty_like(entities),
     )
     for place, entity in enumerate(entities):
         intern(slots, len(slots) - 1, keys, place, entity)

@@ -105,7 +105,7 @@ class Snapshot:
             answers, (cut,), reasons = answerer.top_of_chunk(
                 np.array([origin]), np.array([role]), None if listed is None else [listed], _wanted(options)
             )
-            packed = answers.tobytes()
+            packed = answers.view(np.uint8).data
             why = iter(explanations_of(reasons, names, graph.relations.shown)) if reasons else why
         candidates = [
             _new_tuple(Candidate, (names[entity], score, supported, known, next(why), probability))

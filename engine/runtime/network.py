@@ -1,6 +1,8 @@
 """The exported model over one graph: its sessions and its tables."""
 
 import logging
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Literal
 
 import numpy as np
@@ -16,7 +18,14 @@ from tailrank.engine.extract.workspace import Workspace
 from tailrank.engine.held import hold
 from tailrank.engine.ranking.scorer import CPU_CHUNK_WORK
 from tailrank.engine.runtime.layout import FusionWeights, fusion_inputs
-from tailrank.engine.runtime.pooling import UNENCODED, add_read, make_scratch, pooling_kernel
+from tailrank.engine.runtime.pooling import (
+    ROW_STEP,
+    UNENCODED,
+    Scratch,
+    add_read,
+    make_scratch,
+    pooling_kernel,
+)
 from tailrank.engine.runtime.sessions import Device, Session, gpu_wheel_installed
 from tailrank.engine.runtime.tables import Generation, VectorTable
 
@@ -26,7 +35,8 @@ Fusion = Literal["auto", "onnx"]
 
 _CUDA_CHUNK_WORK = 1 << 19
 # onnxruntime's arrays for this many rows stay in the CPU's cache.
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 170 * ROW_STEP
+_KEPT_READERS = 512
 
 
 class OnnxNetwork:
@@ -118,29 +128,47 @@ class KernelNetwork(OnnxNetwork):
 
     def fuse(self, extractor: Extractor, space: Workspace) -> Floats:
         if space.scratch is None:
-            space.scratch = hold(make_scratch(space.room.value, *self._sizes))
-        scratch, room, queries, explain = space.scratch, space.room, space.queries, space.explain
-        path_rows, context_rows, _, _, _, scores, _, states, attended = scratch.value
-        sizes, count = (space.paths, queries + space.candidates), UNENCODED
+            scratch = hold(make_scratch(space.room.value, *self._sizes))
+            space.scratch = scratch, lru_cache(_KEPT_READERS)(partial(_reader, self._read_out, scratch.value))
+        (scratch, reader), room, queries, explain = space.scratch, space.room, space.queries, space.explain
+        paths, contexts, count = space.paths, queries + space.candidates, UNENCODED
         # One query seldom meets anything new, and is spared two calls. A batch nearly always does.
         if queries == 1:
-            paths, contexts = self.paths.kept, self.contexts.kept
-            count = self._pool(self._weights, paths.shelf, contexts.shelf, room, scratch, 1, explain, True)
-        if count == UNENCODED:
-            paths, contexts = self._look_up(extractor, room.value.evidence, *sizes, path_rows, context_rows)
             count = self._pool(
-                self._weights, paths.shelf, contexts.shelf, room, scratch, queries, explain, False
+                self._weights,
+                self.paths.kept.shelf,
+                self.contexts.kept.shelf,
+                room,
+                scratch,
+                1,
+                explain,
+                True,
+            )
+        if count == UNENCODED:
+            rows = scratch.value.path_rows, scratch.value.context_rows
+            tables = self._look_up(extractor, room.value.evidence, paths, contexts, *rows)
+            count = self._pool(
+                self._weights, tables[0].shelf, tables[1].shelf, room, scratch, queries, explain, False
             )
         else:
-            self.paths.lookups += sizes[0]
-            self.contexts.lookups += sizes[1]
-        for first in range(0, count, _ROWS_AT_ONCE):
-            part = slice(first, min(first + _ROWS_AT_ONCE, count))
-            add_read(
-                scratch, first, self._read_out.run({"states": states[part], "attended": attended[part]})[0]
-            )
-        found: Floats = scores[: space.candidates]
+            self.paths.lookups += paths
+            self.contexts.lookups += contexts
+        self._read(reader, count + -count % ROW_STEP)
+        add_read(scratch, count)
+        found: Floats = scratch.value.scores[: space.candidates]
         return found
+
+    @staticmethod
+    def _read(reader: Callable[[int, int], Callable[[], None]], rows: int) -> None:
+        for first in range(0, rows, _ROWS_AT_ONCE):
+            reader(first, min(first + _ROWS_AT_ONCE, rows))()
+
+
+def _reader(read_out: Session, scratch: Scratch, first: int, last: int) -> Callable[[], None]:
+    rows = slice(first, last)
+    return read_out.prepared(
+        {"states": scratch.states[rows], "attended": scratch.attended[rows]}, scratch.read[rows]
+    )
 
 
 def open_network(

@@ -13,13 +13,14 @@ from tailrank.engine.arrays import Floats, Ints, aligned_floats, loop_kernel
 from tailrank.engine.extract.features import CANDIDATE_FEATURES, ENTITY_FEATURES, PAIR_FEATURES
 from tailrank.engine.extract.workspace import Room
 from tailrank.engine.held import Held, direct
-from tailrank.engine.hints import prefetch
+from tailrank.engine.hints import LINE_BYTES, prefetch
 from tailrank.engine.runtime.lanes import clamped_exp, fold, lane, load, log, store, total
 from tailrank.engine.runtime.layout import KEY, LOGIT_LIMIT, QUERY, STATE, VALUE, FusionWeights
 from tailrank.engine.runtime.tables import Shelf, find_rows
 
 _LANES = 8
-_LINE_BYTES = 64
+# The network reads a multiple of this many rows, which its matrix kernel takes at once.
+ROW_STEP = 6
 
 
 class Scratch(NamedTuple):
@@ -33,6 +34,7 @@ class Scratch(NamedTuple):
     places: Ints
     states: Floats  # (candidates, width)
     attended: Floats  # (candidates, width)
+    read: Floats  # (candidates, 1) what it gives
 
 
 def make_scratch(room: Room, width: int, heads: int) -> Scratch:
@@ -46,18 +48,17 @@ def make_scratch(room: Room, width: int, heads: int) -> Scratch:
         np.ones((candidates + _LANES, heads), np.float32),
         np.empty(candidates, np.float32),
         np.empty(candidates, np.int64),
-        aligned_floats(candidates, width),
-        aligned_floats(candidates, width),
+        *(aligned_floats(candidates + ROW_STEP, columns) for columns in (width, width, 1)),
     )
 
 
 @direct
 @loop_kernel
-def add_read(scratch: Held[Scratch], first: int, read: Floats) -> None:
-    """Add what the network `read` from the rows of `states` and `attended` that start at `first`."""
-    scores, places = scratch.value.scores, scratch.value.places
-    for row in range(len(read)):
-        scores[places[first + row]] += read[row, 0]
+def add_read(scratch: Held[Scratch], count: int) -> None:
+    """Finish the scores, once the network has read this many rows."""
+    scores, places, read = scratch.value.scores, scratch.value.places, scratch.value.read
+    for row in range(count):
+        scores[places[row]] += read[row, 0]
 
 
 Pool = Callable[
@@ -93,7 +94,7 @@ def pooling_kernel(width: int, heads: int, enriched: bool, path_features: int) -
         rows, feature_logits, feature_values, gate_weights, statistics, priors = model.value
         paths, contexts = path_table.value.vectors, context_table.value.vectors
         found, why = room.value.evidence, room.value.why
-        path_rows, context_rows, path_terms, weights, amounts, scores, places, states, attended = (
+        path_rows, context_rows, path_terms, weights, amounts, scores, places, states, attended, _ = (
             scratch.value
         )
         count, last_path, last_context = (
@@ -146,7 +147,7 @@ def pooling_kernel(width: int, heads: int, enriched: bool, path_features: int) -
 
             # Each loop below is short, so that the processor works on several of its turns at once.
             for path in range(first_path, found.first_path[query + 1]):
-                for skipped in range(0, 2 * vector_bytes, _LINE_BYTES):
+                for skipped in range(0, 2 * vector_bytes, LINE_BYTES):
                     prefetch(paths, path_rows[min(path + 8, last_path)], skipped)
                 logits = fold(asker * load(paths, path_rows[path], 0, width), heads)
                 values = load(paths, path_rows[path], width, width)
@@ -163,7 +164,7 @@ def pooling_kernel(width: int, heads: int, enriched: bool, path_features: int) -
                     context_rows[queries + candidate],
                 )
                 for part in (STATE, KEY, VALUE):
-                    for skipped in range(0, vector_bytes, _LINE_BYTES):
+                    for skipped in range(0, vector_bytes, LINE_BYTES):
                         prefetch(contexts, ahead, part * vector_bytes + skipped)
                 store(
                     weights,

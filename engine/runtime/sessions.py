@@ -3,9 +3,9 @@
 import importlib.metadata
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -81,9 +81,17 @@ class Session:
         self._run, self._run_options = self._session._sess.run, runtime.RunOptions()
 
     def run(self, inputs: dict[str, NDArray[Any]]) -> list[Floats]:
-        """The cheapest call, for inputs that are all on the host."""
+        """For inputs that are all on the host."""
         results: list[Floats] = self._run(self._outputs, inputs, self._run_options)
         return results
+
+    def prepared(self, inputs: dict[str, Floats], out: Floats) -> Callable[[], None]:
+        """A run that reads and writes these host arrays in place. The caller keeps them alive."""
+        binding = self._session.io_binding()
+        for name, array in inputs.items():
+            binding.bind_input(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+        binding.bind_output(self._outputs[0], "cpu", 0, np.float32, out.shape, out.ctypes.data)
+        return partial(self._session._sess.run_with_iobinding, binding._iobinding, self._run_options)
 
     def run_bound(self, inputs: Inputs, outputs: int = 1) -> list[Floats]:
         """Run on inputs that may be on the device, and bring the first outputs to the host."""

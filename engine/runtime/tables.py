@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tailrank.engine.arrays import Floats, Ints, SmallInts, kernel, loop_kernel
-from tailrank.engine.hashing import intern, probe, slots_for
+from tailrank.engine.hashing import home_of, intern, probe, slots_for
 from tailrank.engine.held import Held, direct, hold
 from tailrank.engine.runtime.sessions import Device, DeviceArray, Session
 
@@ -25,9 +25,13 @@ class Shelf(NamedTuple):
 def find_rows(shelf: Shelf, keys: Ints, rows: Ints, count: int) -> int:
     """The row of each of the first keys, or -1. Returns how many are missing."""
     slots, stored, _ = shelf
-    missing = 0
+    mask, missing = len(slots) - 1, 0
+    # Each of these loops waits on memory once, for many keys at a time.
     for place in range(count):
-        rows[place] = probe(slots, len(slots) - 1, stored, keys[place])[1]
+        rows[place] = slots[home_of(keys[place], mask)]
+    for place in range(count):
+        if rows[place] < 0 or stored[rows[place]] != keys[place]:
+            rows[place] = probe(slots, mask, stored, keys[place])[1]
         missing += rows[place] < 0
     return missing
 
