@@ -1,5 +1,7 @@
 """Stable hashes, and the one hash table that every kernel uses."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -16,6 +18,13 @@ def scramble(value: int) -> int:
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(1))  # type: ignore[return-value]
+
+
+@inline_kernel
+def extend_key(key: int, value: int | np.integer[Any]) -> int:
+    """A key for a sequence, from that of all but its last value."""
+    bits = (np.uint64(key) ^ np.uint64(value)) * _GOLDEN
+    return np.int64(bits ^ (bits >> np.uint64(32)))  # type: ignore[return-value]
 
 
 @kernel

@@ -16,7 +16,7 @@ from tailrank.engine.arrays import (
     kernel,
     offsets_of,
 )
-from tailrank.engine.extract.evidence import listed_queries
+from tailrank.engine.extract.evidence import queries_of
 from tailrank.engine.extract.tokens import Source, path_length, reverse_path
 from tailrank.engine.extract.walks import place_among
 from tailrank.engine.extract.workspace import Room, Workspace
@@ -135,12 +135,17 @@ def find_reasons(scorer: Scorer, space: Workspace, answers: Answers) -> Reasons:
     used, unweighed = _trace(scorer.extractor.source, space.room, answers, ends, weights, lengths, items)
     if unweighed:
         # These came from the shortlist, so fusion has not seen them.
-        rows, found = np.flatnonzero(weights[:, -1] < 0), space.room.value.evidence
-        asked, sizes = np.unique(answers["query"][rows], return_counts=True)
-        lists = np.split(answers["entity"][rows], np.cumsum(sizes[:-1]))
-        again, _ = scorer.score(
-            listed_queries(found.origins[asked], found.asked_roles[asked], lists), explain=True
+        rows, found = (weights[:, -1] < 0).nonzero()[0], space.room.value.evidence
+        sizes = np.bincount(answers["query"][rows])
+        asked = sizes.nonzero()[0]
+        queries = queries_of(
+            found.origins[asked],
+            found.asked_roles[asked],
+            False,
+            offsets_of(sizes[asked]),
+            answers["entity"][rows],
         )
+        again, _ = scorer.score(queries, explain=True)
         weights[rows, PATHS_SHOWN:] = again.room.value.why.context_shares[:unweighed]
         scorer.release(again)
     return Reasons(ends, weights, lengths, items[:used])

@@ -78,6 +78,10 @@ class Scorer:
         versions = current_versions(self.extractor.graph, np.arange(self.extractor.entity_count))
         return np.flatnonzero(versions[:, PRESENT])
 
+    def by_length(self, entities: Ints) -> Ints:
+        """In the order in which their contexts are quickest to encode."""
+        return entities[np.argsort(self.extractor.context_lengths(entities), kind="stable")]
+
     def open_list(self) -> Ints:
         """What an open query must list: without a prior, that is every entity."""
         return np.empty(0, np.int64) if self.has_prior else self.everyone()
@@ -102,8 +106,7 @@ class Scorer:
 
     def priors(self, roles: Ints, entities: Ints | None = None) -> Iterator[tuple[Ints, Floats]]:
         """The priors of some entities or of all, as blocks of entities and their (roles, entities) scores."""
-        entities = self.everyone() if entities is None else entities
-        by_length = entities[np.argsort(self.extractor.context_lengths(entities), kind="stable")]
+        by_length = self.by_length(self.everyone() if entities is None else entities)
         step = min(_ENTITIES_AT_ONCE, max(1, _PRIORS_AT_ONCE // len(roles)))
         for start in range(0, len(by_length), step):
             block = by_length[start : start + step]

@@ -10,9 +10,8 @@ import numpy as np
 from tailrank.engine.api import Batch, Direction, Fact, Options, Query
 from tailrank.engine.arrays import Floats, offsets_of
 from tailrank.engine.bundle import Bundle, checksum
-from tailrank.engine.extract.evidence import open_queries
 from tailrank.engine.extract.extractor import Extractor
-from tailrank.engine.graph.adjacency import answered_queries, both_directions
+from tailrank.engine.graph.adjacency import both_directions
 from tailrank.engine.graph.served import ServedGraph
 from tailrank.engine.ranking.answerer import FEW, Answerer, Mapper, Wanted
 from tailrank.engine.ranking.explain import Explanations, explanations_of
@@ -20,11 +19,10 @@ from tailrank.engine.ranking.numbering import number_batch, number_candidates, n
 from tailrank.engine.ranking.probability import Calibration
 from tailrank.engine.ranking.scorer import Scorer
 from tailrank.engine.ranking.top import SHOWN_FIELDS
+from tailrank.engine.ranking.warming import warm_tables
 from tailrank.engine.results import Candidate, Description, Explanation, Ranking, Rankings
 from tailrank.engine.runtime.network import Fusion, OnnxNetwork, open_network
 
-_WARMING_QUERIES = 8192
-_WARMING_EDGES = 1 << 23
 _NO_EXPLANATION: Iterator[Explanation | None] = repeat(None)
 _new_tuple = tuple.__new__
 
@@ -56,23 +54,9 @@ class Snapshot:
         return checksum(parts.encode())[:16]
 
     def warm(self, spread: Mapper, threads: int) -> None:
-        """Encode the paths of a sample of the queries that the graph answers, and load the kernels."""
-        graph, scorer = self.graph, self.answerer.scorer
-        scorer.extractor.study(range(self.bundle.search.roles))
-        runs = len(graph.adjacency.run_roles)
-        count = min(runs, _WARMING_QUERIES, _WARMING_EDGES // self.bundle.search.budget)
-        origins, roles = answered_queries(graph.adjacency, np.linspace(0, runs - 1, count, dtype=np.int64))
-        chunks = scorer.chunks(np.zeros(count, np.int64))
-        for chunk in chunks:
-            space = scorer.extractor.fill(open_queries(origins[chunk], roles[chunk]))
-            has_room = self.network.prepare(scorer.extractor, space.evidence)
-            scorer.release(space)
-            if not has_room:
-                break
-        if scorer.has_prior and chunks:
-            # Each thread then has its memory, which would take a short batch's time to map.
-            some = slice(chunks[: 2 * threads][-1].stop)
-            self.answerer.rivals(origins[some], roles[some], spread)
+        """Fill the tables, and load the kernels."""
+        graph = self.graph
+        warm_tables(self.answerer, self.network, spread, threads)
         for name in graph.entities.texts[:1]:
             for extras in (True, False):
                 self.rank_one(Query(name, graph.relations.texts[0], False), Options(10, None, extras, extras))

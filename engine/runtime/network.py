@@ -76,15 +76,21 @@ class OnnxNetwork:
         )
 
     def prior(self, extractor: Extractor, entities: Ints, roles: Ints) -> Floats:
-        contexts, keys = extractor.whole_contexts(entities, TAIL_CLASS)
-        rows = np.empty_like(keys)
-        table = self.contexts.look_up(
-            keys, rows, len(keys), lambda new: extractor.context_tokens(contexts[new])
-        )
+        table, rows = self.encode_entities(extractor, entities, TAIL_CLASS)
         answers = extractor.answers(entities, roles)._asdict()
         return self._prior.run_bound(
             [("contexts", table.vectors), ("rows", rows), ("roles", roles), *answers.items()]
         )[0]
+
+    def encode_entities(
+        self, extractor: Extractor, entities: Ints, class_token: int
+    ) -> tuple[Generation, Ints]:
+        """The table that holds these entities' whole contexts, and their rows in it."""
+        contexts, keys = extractor.whole_contexts(entities, class_token)
+        rows = np.empty_like(keys)
+        return self.contexts.look_up(
+            keys, rows, len(keys), lambda new: extractor.context_tokens(contexts[new])
+        ), rows
 
     def prepare(self, extractor: Extractor, evidence: Evidence) -> bool:
         """Encode what this evidence needs. Returns whether the tables have room to spare for more."""
@@ -154,7 +160,7 @@ class KernelNetwork(OnnxNetwork):
             self.paths.lookups += paths
             self.contexts.lookups += contexts
         self._read(reader, count + -count % ROW_STEP)
-        add_read(scratch, count)
+        add_read(scratch, count, space.candidates)
         found: Floats = scratch.value.scores[: space.candidates]
         return found
 

@@ -17,6 +17,7 @@ from tailrank.engine.hints import LINE_BYTES, prefetch
 from tailrank.engine.runtime.lanes import clamped_exp, fold, lane, load, log, store, total
 from tailrank.engine.runtime.layout import KEY, LOGIT_LIMIT, QUERY, STATE, VALUE, FusionWeights
 from tailrank.engine.runtime.tables import Shelf, find_rows
+from tailrank.engine.runtime.twins import Twins, find_twins, make_twins
 
 _LANES = 8
 # The network reads a multiple of this many rows, which its matrix kernel takes at once.
@@ -30,6 +31,7 @@ class Scratch(NamedTuple):
     weights: Floats  # (candidates + pairs, heads) of one query; at first, their logits
     amounts: Floats  # (candidates, heads) the logarithm of each one's total weight
     scores: Floats  # (candidates,) at first, only the part that the network does not give
+    twins: Twins
     # For the candidates that need the network:
     places: Ints
     states: Floats  # (candidates, width)
@@ -47,6 +49,7 @@ def make_scratch(room: Room, width: int, heads: int) -> Scratch:
         np.zeros((candidates + states + _LANES, heads), np.float32),
         np.ones((candidates + _LANES, heads), np.float32),
         np.empty(candidates, np.float32),
+        make_twins(candidates),
         np.empty(candidates, np.int64),
         *(aligned_floats(candidates + ROW_STEP, columns) for columns in (width, width, 1)),
     )
@@ -54,11 +57,13 @@ def make_scratch(room: Room, width: int, heads: int) -> Scratch:
 
 @direct
 @loop_kernel
-def add_read(scratch: Held[Scratch], count: int) -> None:
+def add_read(scratch: Held[Scratch], rows: int, candidates: int) -> None:
     """Finish the scores, once the network has read this many rows."""
     scores, places, read = scratch.value.scores, scratch.value.places, scratch.value.read
-    for row in range(count):
+    for row in range(rows):
         scores[places[row]] += read[row, 0]
+    for candidate in range(candidates):
+        scores[candidate] = scores[scratch.value.twins.eldest[candidate]]
 
 
 Pool = Callable[
@@ -94,7 +99,7 @@ def pooling_kernel(width: int, heads: int, enriched: bool, path_features: int) -
         rows, feature_logits, feature_values, gate_weights, statistics, priors = model.value
         paths, contexts = path_table.value.vectors, context_table.value.vectors
         found, why = room.value.evidence, room.value.why
-        path_rows, context_rows, path_terms, weights, amounts, scores, places, states, attended, _ = (
+        path_rows, context_rows, path_terms, weights, amounts, scores, twins, places, states, attended, _ = (
             scratch.value
         )
         count, last_path, last_context = (
@@ -188,6 +193,7 @@ def pooling_kernel(width: int, heads: int, enriched: bool, path_features: int) -
             for row in range(0, shift + found.first_pair[last], together):
                 store(weights, row, 0, clamped_exp(load(weights, row, 0, lanes), LOGIT_LIMIT))
 
+            find_twins(found, queries, query, twins)
             for candidate in range(first, last):
                 context, weight = (
                     context_rows[queries + candidate],
@@ -211,8 +217,8 @@ def pooling_kernel(width: int, heads: int, enriched: bool, path_features: int) -
                 store(attended, count, 0, sums * path_gate * scale)
                 store(amounts, count - first_row, 0, totals)
                 places[count] = candidate
-                # One that no path reaches keeps its prior, and the next takes its row.
-                count += (end > begin) | (not enriched)
+                # A twin, or one that no path reaches, leaves its row to the next.
+                count += ((end > begin) | (not enriched)) & (twins.eldest[candidate] == candidate)
             for row in range(0, count - first_row, together):
                 store(amounts, row, 0, log(load(amounts, row, 0, lanes)))
 
