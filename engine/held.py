@@ -46,6 +46,9 @@ class _HeldType(types.Type):  # type: ignore[misc]
         return self.content
 
 
+# The Numba type of each class of tuple, and its size in bytes.
+_KINDS: dict[type, tuple[_HeldType, int]] = {}
+
 register_model(_HeldType)(models.OpaqueModel)
 typeof_impl.register(Held)(lambda held, _: held.kind)
 unbox(_HeldType)(lambda _, held, call: NativeValue(call.pyapi.long_as_voidptr(held)))
@@ -64,9 +67,11 @@ def _define_read(_: Any, held: Any) -> Any:
 
 def _define_write(_: Any, held: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        context.pack_value(builder, value, arguments[1], _pointer(context, builder, held, arguments[0]))
+        context.pack_value(
+            builder, held.content, arguments[1], _pointer(context, builder, held, arguments[0])
+        )
 
-    return types.void(held, value), generate
+    return types.void(held, held.content), generate
 
 
 _read, _write = intrinsic(_define_read), intrinsic(_define_write)
@@ -89,8 +94,12 @@ def _plain(value: Any) -> Any:
 
 
 def hold(value: Value) -> Held[Value]:
-    kind, context = _HeldType(typeof(value := _plain(value))), cpu_target.target_context
-    memory = np.empty(context.get_abi_sizeof(context.get_data_type(kind.content)), np.uint8)
+    value = _plain(value)
+    if type(value) not in _KINDS:
+        content, context = typeof(value), cpu_target.target_context
+        _KINDS[type(value)] = _HeldType(content), context.get_abi_sizeof(context.get_data_type(content))
+    kind, size = _KINDS[type(value)]
+    memory = np.empty(size, np.uint8)
     held: Held[Value] = Held(memory.ctypes.data)
     held.value, held.kind, held.memory = value, kind, memory
     _store(held, value)

@@ -5,12 +5,16 @@ import random
 import shutil
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import TOLERANCE, assert_same_ranking, facts_of, load_on_cuda, write_rows
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tailrank.engine import InputError, ModelError, Ranker, SetupError
 from tailrank.engine.ranking import answerer
@@ -50,6 +54,33 @@ def test_both_routes_give_the_same_attention(model, graph, ranker, queries):
         [part.weight for each in side for part in each.paths + each.contexts] for side in (found, expected)
     ]
     np.testing.assert_allclose(*weights, atol=TOLERANCE)
+
+
+def test_twins_and_many_rows_score_as_onnx_does(model, graph_rows):
+    firm = next(tail for _, relation, tail in graph_rows if relation == "works_at")
+    rows = graph_rows + [(f"worker {number}", "works_at", firm) for number in range(400)]
+    asked = [(f"worker {number}", "works_with", None) for number in range(3)]
+    asked += [(head, relation, None) for head, relation, _ in graph_rows[:100]]
+    found, expected = (Ranker.load(model, rows, "cpu", warm=False, fusion=each) for each in ("auto", "onnx"))
+    assert sum(each.supported for each in found.rank_batch(asked, 2000)[0].candidates) > 256
+    assert_same_answers(found, expected, asked, top_k=2000)
+
+
+@given(st.lists(st.sampled_from([0, 0, 0, 50, 30_000, 10**6]), max_size=400), st.integers(1, 8))
+def test_chunks_cover_a_batch_and_bound_their_work(ranker, sizes, threads):
+    scorer = replace(ranker.snapshot.answerer.scorer, threads=threads)
+    work = np.array(sizes, np.int64) + scorer.extractor.search.budget + 1
+    chunks = scorer.chunks(np.array(sizes, np.int64))
+    assert [query for chunk in chunks for query in range(len(sizes))[chunk]] == list(range(len(sizes)))
+    assert all(len(work[chunk]) and work[chunk][:-1].sum() <= scorer.network.chunk_work for chunk in chunks)
+
+
+def test_an_old_revision_is_freed(model, graph, hidden):
+    live = Ranker.load(model, graph, "cpu", warm=False)
+    live.rank_tails(*hidden[0][:2])
+    old = weakref.ref(live.snapshot.answerer.scorer.extractor.source.value.precedents.codes)
+    live.add_facts(hidden[:1])
+    assert old() is None
 
 
 def test_cuda_agrees_with_the_cpu(model, graph, ranker, queries):

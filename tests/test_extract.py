@@ -12,12 +12,15 @@ from hypothesis import strategies as st
 
 from tailrank.engine.extract import precedents
 from tailrank.engine.extract.evidence import listed_queries, narrowed, open_queries
+from tailrank.engine.extract.expansion import expand
 from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.extract.features import LOG_SCALE, OWN_PATH_FEATURES, log_count
-from tailrank.engine.extract.search import COUNT_LEVELS, Search, misfit_penalties
+from tailrank.engine.extract.search import COUNT_LEVELS, NEVER, Search, misfit_penalties
 from tailrank.engine.extract.tokens import FIRST_ROLE_TOKEN, TAIL_CLASS
+from tailrank.engine.extract.walks import make_walks
 from tailrank.engine.graph.adjacency import both_directions, build_adjacency, has_edges, triples_of
 from tailrank.engine.graph.editing import Editor
+from tailrank.engine.runtime.twins import find_twins, make_twins
 
 ROLES = 6
 ALL_FIT = np.ones((ROLES, ROLES), bool)
@@ -180,6 +183,53 @@ def test_a_hop_takes_the_likeliest_edges_after_penalties(seed, budget):
         (chances[pair] for pair in chances.keys() - taken), default=0
     )
     assert len(taken) <= budget + 4
+
+
+@given(st.integers(0, 2**32), st.integers(1, 700))
+def test_a_wide_hop_spends_its_budget_band_by_band(seed, budget):
+    random = np.random.default_rng(seed)
+    rows = [("e0", "a", f"spoke{spoke}") for spoke in range(150)]
+    ways = random.integers(0, (150, 3), (900, 2))
+    rows += [(f"spoke{spoke}", "abc"[kind], f"far{far}") for far, (spoke, kind) in enumerate(ways)]
+    penalties = np.zeros((ROLES, 2, ROLES), np.uint8)
+    penalties[4, 1] = random.integers(0, 20, ROLES)
+    penalties[4, 1, 1] = NEVER
+    facts, extractor = extractor_of(rows, hops=2, budget=budget, penalties=penalties)
+    walks, nobody = make_walks(extractor.search), (np.zeros(1, np.int32), np.empty(0, np.int64))
+    count, _, cut = expand(extractor.graph, extractor.search, facts.entities.numbers["e0"], 4, walks, *nobody)
+    states, edges = walks.states[:count], edges_of(facts)
+
+    offers, spokes = [], np.flatnonzero(states["parent"] == 0).tolist()
+    for state in spokes:
+        runs = edges[states["end"][state]]
+        for role in sorted(runs.keys() - {1}):
+            chance = states["mass"][state] / np.float32(len(runs)) / np.float32(len(runs[role]))
+            mantissa, exponent = np.frexp(chance)
+            band = int(-4 * (exponent + 2 * float(mantissa) - 2)) + int(penalties[4, 1, role])
+            offers.append((band, state, role, len(runs[role])))
+    expected, left = Counter(), budget - len(spokes)
+    for _, state, role, size in sorted(offers):
+        expected[state, role] = max(min(size, left), 0)
+        left -= size
+    last = states[1 + len(spokes) :]
+    assert Counter(zip(last["parent"], walks.paths["last_role"][last["path"]], strict=True)) == +expected
+    assert cut
+
+
+@given(graphs, roles)
+def test_twins_are_the_candidates_with_the_same_evidence(rows, role):
+    facts, extractor = extractor_of(rows + [("e0", "a", f"leaf{leaf}") for leaf in range(300)], hops=3)
+    everyone, origins = np.arange(len(facts.entities)), facts.entities.find([rows[0][0], "leaf0"])
+    found = extractor.evidence(listed_queries(origins, np.full(2, role), [everyone] * 2))
+    twins, eldest, expected = make_twins(len(found.entities)), {}, []
+    for query in range(2):
+        find_twins(found, 2, query, twins)
+    for candidate, pairs in enumerate(map(slice, found.first_pair[:-1], found.first_pair[1:])):
+        parts = found.candidate_features[candidate], found.pair_paths[pairs], found.pair_features[pairs]
+        seen = found.candidate_queries[candidate], found.context_keys[2 + candidate], *map(bytes, parts)
+        expected.append(eldest.setdefault(seen, candidate))
+    assert twins.eldest.tolist() == expected
+    assert len(eldest) < len(expected) - 250
 
 
 @given(graphs, roles, st.integers(1, 60), st.booleans())

@@ -20,6 +20,7 @@ from tailrank.engine.graph.adjacency import (
 )
 from tailrank.export.folder import save_model
 from tailrank.training import validation
+from tailrank.training.company import fitting_roles
 from tailrank.training.examples import Examples
 from tailrank.training.loop import _pace, train
 from tailrank.training.model import Report
@@ -135,6 +136,19 @@ def test_a_rare_relation_rules_out_no_path():
     assert not fits[a, b]
     assert fits[rare].all()
     assert fits[:, rare].all()
+
+
+def test_a_rare_relation_rules_out_paths_if_its_ends_have_many_roles():
+    rows = [(f"a{each}", "a", f"a-end{each}") for each in range(20)]
+    rows += [(f"x{each}", "rare", f"y{each}") for each in range(8)]
+    rows += [(f"y{each}", kind, kind) for each in range(8) for kind in "bcde"]
+    facts = facts_of(rows)
+    fits = fitting_roles(build_adjacency(facts.triples, facts.keys), 12, 0.05)
+    a, b, rare = (2 * facts.relations.texts.index(name) for name in ("a", "b", "rare"))
+    assert not fits[a, rare]
+    assert fits[b ^ 1, rare]
+    # Nothing else is known of its heads.
+    assert fits[a, rare ^ 1]
 
 
 def test_rivals_are_false_and_their_weights_estimate_all_false_answers():

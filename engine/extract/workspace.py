@@ -71,10 +71,12 @@ class Workspaces:
         try:
             space = self._free.pop()
         except IndexError:
-            return Workspace(self._search, entities, count, listed)
-        limits = space.limits
-        if entities <= limits[0] and count <= limits[1] and listed <= limits[2]:
-            return space
+            limits = 0, 0, 0
+        else:
+            limits = space.limits
+            if entities <= limits[0] and count <= limits[1] and listed <= limits[2]:
+                return space
+        # Room to spare costs nothing until it is written, and saves mapping all of it again.
         needs = zip((entities, count, listed), limits, strict=True)
         return Workspace(
             self._search, *(limit if need <= limit else need + need // 4 for need, limit in needs)

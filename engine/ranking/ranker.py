@@ -132,8 +132,8 @@ class Ranker(RankingApi):
         return self._pool.map(work, chunks) if self._pool and len(chunks) > 1 else map(work, chunks)
 
     def _open(self, bundle: Bundle, graph: ServedGraph) -> Snapshot:
-        device, _, cache_mb, fusion, _ = self.settings
-        return Snapshot.open(bundle, graph, device, cache_mb, fusion)
+        device, threads, cache_mb, fusion, _ = self.settings
+        return Snapshot.open(bundle, graph, device, threads, cache_mb, fusion)
 
     def _warmed(self, snapshot: Snapshot) -> Snapshot:
         if not self.settings.warm:
@@ -144,7 +144,7 @@ class Ranker(RankingApi):
             following, touched = graph.after(Plan(np.empty((0, 3), np.int64), []), present=True)
             answerer = snapshot.answerer.after(following.adjacency, touched)
             snapshot = replace(snapshot, graph=replace(following, revision=graph.revision), answerer=answerer)
-        snapshot.warm(self.spread, self.settings.threads)
+        snapshot.warm(self.spread)
         return snapshot
 
     def _rank_one(self, query: Query, options: Options) -> Ranking:

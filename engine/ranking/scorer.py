@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -16,8 +17,11 @@ from tailrank.engine.held import Held, direct
 
 # The score of a query's own entity in a relation that had no self-loops in training.
 LAST_SCORE = -10_000.0
-# Edges and listed candidates in one call of the model: its arrays then stay in the CPU's cache.
-CPU_CHUNK_WORK = 32_768
+# Edges and listed candidates in one call of the model: fewer cost more in Python, and more leave the cache.
+CPU_CHUNK_WORK = 65_536
+_LEAST_CHUNK_WORK = 16_384
+# Threads finish together only if each has several chunks.
+TURNS_A_THREAD = 4
 _PRIORS_AT_ONCE = 1 << 18
 _ENTITIES_AT_ONCE = 1 << 14
 
@@ -61,16 +65,17 @@ class Scorer:
     reflexive: Bools  # (relations,) the relation had self-loops in training
     has_prior: bool
     scanned: Ints | None = None  # the entities that a scan visits, if not all of them
+    threads: int = 1  # that share a batch
 
     def chunks(self, list_sizes: Ints) -> list[slice]:
-        """Split queries with this many listed candidates into batches of bounded work."""
+        """Split queries with this many listed candidates into batches of about equal, bounded work."""
         work = offsets_of(list_sizes + self.extractor.search.budget + 1)
-        ends = (np.searchsorted(work, work + self.network.chunk_work, "right") - 1).tolist()
-        chunks, start = [], 0
-        while start < len(list_sizes):
-            chunks.append(slice(start, max(start + 1, ends[start])))
-            start = chunks[-1].stop
-        return chunks
+        whole = work.item(-1)
+        turns = -(-whole // (self.network.chunk_work * self.threads))
+        turns = max(turns, TURNS_A_THREAD) if self.threads > 1 else turns
+        count = min(turns * self.threads, -(-whole // _LEAST_CHUNK_WORK), len(list_sizes))
+        cuts = np.searchsorted(work, np.arange(count + 1) * whole // max(count, 1)).tolist()
+        return [slice(start, end) for start, end in pairwise(cuts) if start < end]
 
     def everyone(self) -> Ints:
         if self.scanned is not None:

@@ -36,11 +36,11 @@ class Snapshot:
 
     @classmethod
     def open(
-        cls, bundle: Bundle, graph: ServedGraph, device: str, cache_mb: float, fusion: Fusion
+        cls, bundle: Bundle, graph: ServedGraph, device: str, threads: int, cache_mb: float, fusion: Fusion
     ) -> "Snapshot":
         manifest, extractor = bundle.manifest, Extractor(graph.adjacency, bundle.search)
         network = open_network(bundle, extractor, device, int(cache_mb * 2**20), fusion)
-        scorer = Scorer(extractor, network, manifest.reflexive_flags(), manifest.has_prior)
+        scorer = Scorer(extractor, network, manifest.reflexive_flags(), manifest.has_prior, threads=threads)
         calibration = Calibration.of(manifest.calibration, bundle.search.roles, manifest.has_prior)
         return cls(bundle, graph, network, Answerer(scorer, calibration))
 
@@ -53,10 +53,10 @@ class Snapshot:
         parts = f"{self.bundle.manifest.to_json()} {self.graph.digest} {self.graph.annotations.digest}"
         return checksum(parts.encode())[:16]
 
-    def warm(self, spread: Mapper, threads: int) -> None:
+    def warm(self, spread: Mapper) -> None:
         """Fill the tables, and load the kernels."""
         graph = self.graph
-        warm_tables(self.answerer, self.network, spread, threads)
+        warm_tables(self.answerer, self.network, spread)
         for name in graph.entities.texts[:1]:
             for extras in (True, False):
                 self.rank_one(Query(name, graph.relations.texts[0], False), Options(10, None, extras, extras))

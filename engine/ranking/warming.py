@@ -7,6 +7,7 @@ from tailrank.engine.extract.evidence import open_queries
 from tailrank.engine.extract.tokens import HEAD_CLASS
 from tailrank.engine.graph.adjacency import Adjacency, answered_queries
 from tailrank.engine.ranking.answerer import Answerer, Mapper
+from tailrank.engine.ranking.scorer import TURNS_A_THREAD
 from tailrank.engine.runtime.network import OnnxNetwork
 
 _MOST_QUERIES = 8192
@@ -22,7 +23,7 @@ def _likely_queries(graph: Adjacency, most: int) -> tuple[Ints, Ints]:
     return np.append(origins, origins[others[0]]), np.append(roles, roles[others[1]])
 
 
-def warm_tables(answerer: Answerer, network: OnnxNetwork, spread: Mapper, threads: int) -> None:
+def warm_tables(answerer: Answerer, network: OnnxNetwork, spread: Mapper) -> None:
     scorer, extractor = answerer.scorer, answerer.scorer.extractor
     extractor.study(range(extractor.search.roles))
     if scorer.has_prior and extractor.entity_count <= min(_MOST_ORIGINS, network.contexts.capacity // 4):
@@ -40,5 +41,5 @@ def warm_tables(answerer: Answerer, network: OnnxNetwork, spread: Mapper, thread
             break
     if scorer.has_prior and chunks:
         # Each thread then has its memory, which would take a short batch's time to map.
-        some = slice(chunks[: 2 * threads][-1].stop)
+        some = slice(chunks[: TURNS_A_THREAD * scorer.threads][-1].stop)
         answerer.rivals(origins[some], roles[some], spread)
