@@ -1,7 +1,7 @@
 """Two things that a kernel knows and the processor cannot guess.
 
-The search is bound by wrong guesses at branches, and by reads that wait on memory behind them. So its loops
-are short and flat: they `choose` where they would branch, and `prefetch` what the next loop will read.
+Wrong guesses at branches, and reads that wait on memory behind them, slow the search on dense graphs. So its
+loops are short and flat: they `choose` where they would branch, and `prefetch` what the next loop will read.
 """
 
 from typing import Any
