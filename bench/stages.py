@@ -35,7 +35,7 @@ def stage_times(ranker: Ranker, queries: list[Query], batch: bool) -> dict[str, 
         clocked("search", extractor, "fill"),
         clocked("tables", network, "_look_up"),
         clocked("attention", network, "_pool"),
-        clocked("network", network, "_read"),
+        clocked("network", network, "_run_network"),
         clocked("top k", answerer, "select_top"),
     ):
         whole = seconds(ranker.rank_batch, queries) if batch else seconds(list, map(asking(ranker), queries))

@@ -9,7 +9,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrank.engine.compiling import Pipeline
+from tailrank.engine.compiling import EDITION, Pipeline
 
 Bools = NDArray[np.bool_]
 Floats = NDArray[np.float32]
@@ -24,6 +24,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _compile(function: Function, **options: object) -> Function:
+    # Numba names the files of its cache after this.
+    function.__qualname__ += f"_{EDITION}"
     jit = numba.njit(
         nogil=True, error_model="numpy", pipeline_class=Pipeline, no_cfunc_wrapper=True, **options
     )(function)

@@ -1,15 +1,30 @@
-"""A Numba pipeline in which an index never counts from the end.
+"""How kernels are compiled: under which name they are cached, and with no index that counts from the end.
 
 Numba otherwise tests the sign of every index that it cannot prove positive, which is a sixth of a search.
 """
 
+import hashlib
+from pathlib import Path
 from typing import Any
 
-from numba import types
+from numba import config, types
 from numba.core import ir
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.typed_passes import NoPythonSupportedFeatureValidation
+
+
+def _edition() -> str:
+    """Changes with any code that a kernel may hold.
+
+    Numba looks only at a kernel's own file, and fails on what it cached for types that have since changed.
+    """
+    texts = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    code = b"".join(text for text in texts if b"numba" in text or b"engine.arrays" in text)
+    return hashlib.sha256(code + bytes([bool(config.BOUNDSCHECK)])).hexdigest()[:12]
+
+
+EDITION = _edition()
 
 
 def _unsigned(index: Any) -> Any:

@@ -1,20 +1,10 @@
-import hashlib
 import os
-import re
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 
-# Numba's cache misses a change to a callee in another file, and ignores the bounds-check switch.
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
-_files = (
-    path.read_bytes() for part in ("engine", "training") for path in sorted((ROOT / part).rglob("*.py"))
-)
-_sources = b"".join(
-    text for text in _files if re.search(rb"kernel\n|numba|extract\.features|\nclass Search", text)
-)
-_version = hashlib.sha256(_sources + os.environ["NUMBA_BOUNDSCHECK"].encode()).hexdigest()[:12]
-os.environ["NUMBA_CACHE_DIR"] = str(ROOT / "build" / "numba" / _version)
+os.environ["NUMBA_CACHE_DIR"] = str(ROOT / "build" / "numba")
 
 import logging  # noqa: E402
 import sys  # noqa: E402

@@ -1,6 +1,7 @@
 """What must not change a score, and the limits that the engine keeps."""
 
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -16,7 +17,7 @@ from helpers import TOLERANCE, assert_same_ranking, facts_of, load_on_cuda, writ
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailrank.engine import InputError, ModelError, Ranker, SetupError
+from tailrank.engine import InputError, ModelError, Ranker, SetupError, compiling
 from tailrank.engine.ranking import answerer
 from tailrank.engine.runtime import network, sessions
 
@@ -73,6 +74,34 @@ def test_chunks_cover_a_batch_and_bound_their_work(ranker, sizes, threads):
     chunks = scorer.chunks(np.array(sizes, np.int64))
     assert [query for chunk in chunks for query in range(len(sizes))[chunk]] == list(range(len(sizes)))
     assert all(len(work[chunk]) and work[chunk][:-1].sum() <= scorer.network.chunk_work for chunk in chunks)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 5])
+def test_each_thread_gets_an_equal_share_of_a_short_batch(ranker, threads):
+    scorer = replace(ranker.snapshot.answerer.scorer, threads=threads)
+    sizes = [chunk.stop - chunk.start for chunk in scorer.chunks(np.zeros(700, np.int64))]
+    assert len(sizes) >= 4 * threads
+    assert len(sizes) % threads == 0
+    assert max(sizes) - min(sizes) <= 1
+
+
+def test_a_kernel_is_compiled_again_when_a_callee_changes(tmp_path):
+    package = tmp_path / "tailrank" / "engine"
+    package.mkdir(parents=True)
+    for name in ("arrays.py", "compiling.py"):
+        shutil.copy(Path(compiling.__file__).with_name(name), package)
+    for folder in (package, package.parent):
+        (folder / "__init__.py").touch()
+    head = "from tailrank.engine.arrays import kernel\n"
+    caller = "from .callee import inner\n@kernel\ndef outer(): return inner()\nprint(outer())"
+    (package / "caller.py").write_text(head + caller)
+    for value in ("1", "22"):
+        (package / "callee.py").write_text(f"{head}@kernel\ndef inner(): return {value}")
+        settings = {"cwd": tmp_path, "env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}}
+        assert int(
+            subprocess.check_output([sys.executable, "-m", "tailrank.engine.caller"], **settings)
+        ) == int(value)
+    assert any(tmp_path.rglob("caller.outer*.nbi"))
 
 
 def test_an_old_revision_is_freed(model, graph, hidden):

@@ -1,7 +1,8 @@
-"""The kernels against slow, obvious twins."""
+"""The kernels against slow, obvious oracles."""
 
 import random
 from collections import Counter, defaultdict
+from itertools import product
 
 import networkx as nx
 import numpy as np
@@ -43,7 +44,9 @@ def extractor_of(rows, **settings):
     }
     settings = usual | settings
     settings.setdefault("penalties", misfit_penalties(settings["fits"], settings["hops"]))
-    return facts, Extractor(build_adjacency(facts.triples, facts.keys), Search(ROLES, **settings))
+    return facts, Extractor(
+        build_adjacency(facts.triples, facts.keys), Search(len(settings["fits"]), **settings)
+    )
 
 
 def roles_in(code):
@@ -107,7 +110,7 @@ def test_paper_paths_are_the_simple_paths_of_networkx(rows, role):
 
 
 @given(graphs, roles, st.integers(0, 4))
-def test_merged_walks_match_their_twin(rows, role, hops):
+def test_merged_walks_match_their_oracle(rows, role, hops):
     facts, extractor = extractor_of(rows, hops=hops)
     origin = facts.entities.numbers[rows[0][0]]
     expected = {
@@ -185,16 +188,18 @@ def test_a_hop_takes_the_likeliest_edges_after_penalties(seed, budget):
     assert len(taken) <= budget + 4
 
 
-@given(st.integers(0, 2**32), st.integers(1, 700))
-def test_a_wide_hop_spends_its_budget_band_by_band(seed, budget):
-    random = np.random.default_rng(seed)
-    rows = [("e0", "a", f"spoke{spoke}") for spoke in range(150)]
-    ways = random.integers(0, (150, 3), (900, 2))
-    rows += [(f"spoke{spoke}", "abc"[kind], f"far{far}") for far, (spoke, kind) in enumerate(ways)]
-    penalties = np.zeros((ROLES, 2, ROLES), np.uint8)
-    penalties[4, 1] = random.integers(0, 20, ROLES)
+@given(st.integers(0, 2**32), st.integers(1, 400), st.sampled_from([1, 20]))
+def test_a_wide_hop_spends_its_budget_band_by_band(seed, budget, spread):
+    """With no spread of penalties, more offers share a band than there is room to list."""
+    random, kinds = np.random.default_rng(seed), 40
+    rows = [("e0", "a", f"spoke{spoke}") for spoke in range(60)]
+    ways = [*product(range(60), range(1, kinds)), *random.integers(1, (60, kinds), (300, 2))]
+    rows += [(f"spoke{spoke}", f"b{kind}", f"far{far}") for far, (spoke, kind) in enumerate(ways)]
+    penalties = np.zeros((2 * kinds, 2, 2 * kinds), np.uint8)
+    penalties[4, 1] = random.integers(0, spread, 2 * kinds)
     penalties[4, 1, 1] = NEVER
-    facts, extractor = extractor_of(rows, hops=2, budget=budget, penalties=penalties)
+    fits = np.ones((2 * kinds, 2 * kinds), bool)
+    facts, extractor = extractor_of(rows, hops=2, budget=budget, penalties=penalties, fits=fits)
     walks, nobody = make_walks(extractor.search), (np.zeros(1, np.int32), np.empty(0, np.int64))
     count, _, cut = expand(extractor.graph, extractor.search, facts.entities.numbers["e0"], 4, walks, *nobody)
     states, edges = walks.states[:count], edges_of(facts)
@@ -336,7 +341,7 @@ def slow_precedents(facts, role, size):
 
 
 @given(graphs, roles, st.integers(1, 4))
-def test_precedents_match_their_twin_and_never_count_the_candidate(rows, role, size):
+def test_precedents_match_their_oracle_and_never_count_the_candidate(rows, role, size):
     facts, extractor = extractor_of(rows, hops=2, precedents=size)
     expected = slow_precedents(facts, role, size)
     for origin in range(len(facts.keys)):

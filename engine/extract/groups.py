@@ -23,12 +23,12 @@ _TALLY = record(
 class Groups(NamedTuple):
     """Room to group one expansion's states by the entity that they reach."""
 
-    places: SmallInts  # (entities,) index into `entities`; never cleared, so read it with `place_among`
+    places: SmallInts  # (entities,) index into `entities`; stale but never negative, so check what it says
     entities: Ints  # (groups,)
     known: Bools  # (groups,)
     last_state: SmallInts  # (groups,) head of a list of the group's states, or -1
     next_state: SmallInts  # (states,) the rest of that list
-    chosen: SmallInts  # (states,) the states that are kept, by candidate
+    chosen: SmallInts  # (states,) the states that count, and then those that are kept, by candidate
     tallies: Records  # (paths,)
     row_states: SmallInts  # (paths,) a state for each of the query's paths in the evidence
     origin_features: Floats  # (1, ENTITY_FEATURES)
@@ -59,15 +59,15 @@ def group_states(
     graph: Adjacency, walks: Walks, states: int, paths: int, role: int, count: int, groups: Groups
 ) -> int:
     """Go on from the `count` groups of the listed candidates. Returns the number of groups."""
-    places, entities, known, last_state, next_state, counted, tallies, _, _ = groups
+    places, entities, known, last_state, next_state, chosen, tallies, _, _ = groups
     for path in range(paths):
         tallies[path]["ends"] = tallies[path]["hits"] = 0
         tallies[path]["owner"] = tallies[path]["row"] = -1
     kept = 0
     for state in range(states):
-        counted[kept] = state
+        chosen[kept] = state
         kept += walks.paths[walks.states[state]["path"]]["counts"]
-    for state in counted[:kept]:
+    for state in chosen[:kept]:
         entity = walks.states[state]["end"]
         # The next group is made ready, whether or not it is needed.
         entities[count], last_state[count] = entity, -1

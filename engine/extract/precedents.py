@@ -175,6 +175,7 @@ def describe_precedents(
 @inline_kernel
 def expect_precedents(precedents: Precedents, role: int) -> None:
     """Start reading what `describe_precedents` will look through, which is seldom in the cache."""
-    for skipped in range(0, precedents.slots.strides[0] * (precedents.search.precedents > 0), LINE_BYTES):
+    for skipped in range(0, precedents.slots.shape[1] * precedents.slots.itemsize, LINE_BYTES):
         prefetch(precedents.slots, role, skipped)
+    for skipped in range(0, precedents.codes.shape[1] * precedents.codes.itemsize, LINE_BYTES):
         prefetch(precedents.codes, role, skipped)

@@ -9,12 +9,14 @@ band of the roles that seldom lead to an answer.
 import numpy as np
 
 from tailrank.engine.arrays import ONE_AS_BITS, Real, Records, inline_kernel
-from tailrank.engine.extract.search import NEVER, Penalties
+from tailrank.engine.extract.search import MOST_PENALTY, NEVER, Penalties
 from tailrank.engine.extract.walks import OFFERS_AT_ONCE, SIEVE_SIZE, Walks
 from tailrank.engine.graph.adjacency import SIZE, START, Adjacency, runs_of
 from tailrank.engine.hints import choose, prefetch
 
 _FAINTEST_BAND = 143
+# A run that is never walked is never priced, and any other stays within `band_edges`.
+assert _FAINTEST_BAND + MOST_PENALTY < NEVER
 
 
 @inline_kernel

@@ -15,8 +15,8 @@ from tailrank.engine.extract.search import Search
 from tailrank.engine.extract.walks import Walks, make_walks
 from tailrank.engine.held import hold
 
-# A workspace that grew past this many listed candidates is not kept.
-_MOST_KEPT = 1 << 17
+# A workspace with room for more listed candidates than this is not kept.
+_MOST_KEPT = 5 << 15
 
 
 class Why(NamedTuple):

@@ -7,15 +7,7 @@ from typing import Any, NamedTuple, cast, overload
 
 import numpy as np
 
-from tailrank.engine.arrays import (
-    Floats,
-    Ints,
-    Real,
-    SmallInts,
-    inline_kernel,
-    kernel,
-    offsets_of,
-)
+from tailrank.engine.arrays import Floats, Ints, Real, SmallInts, inline_kernel, kernel, offsets_of
 from tailrank.engine.extract.evidence import queries_of
 from tailrank.engine.extract.tokens import Source, path_length, reverse_path
 from tailrank.engine.extract.walks import place_among

@@ -33,10 +33,7 @@ def _offer(heaps: Ints, bounds: Ints, entities: Ints, scores: Floats) -> None:
 
 @kernel
 def _heaps_without(standings: Ints, entities: Ints) -> Ints:
-    slots, keys = (
-        np.full(slots_for(8 * len(entities) + 256), -1, np.int32),
-        np.empty_like(entities),
-    )
+    slots, keys = (np.full(slots_for(8 * len(entities) + 256), -1, np.int32), np.empty_like(entities))
     for place, entity in enumerate(entities):
         intern(slots, len(slots) - 1, keys, place, entity)
     heaps = np.full_like(standings, NOBODY)

@@ -22,7 +22,7 @@ from tailrank.engine.runtime.pooling import (
     ROW_STEP,
     UNENCODED,
     Scratch,
-    add_read,
+    finish_scores,
     make_scratch,
     pooling_kernel,
 )
@@ -36,7 +36,7 @@ Fusion = Literal["auto", "onnx"]
 _CUDA_CHUNK_WORK = 1 << 19
 # onnxruntime's arrays for this many rows stay in the CPU's cache.
 _ROWS_AT_ONCE = 170 * ROW_STEP
-_KEPT_READERS = 512
+_KEPT_RUNS = 512
 
 
 class OnnxNetwork:
@@ -135,8 +135,8 @@ class KernelNetwork(OnnxNetwork):
     def fuse(self, extractor: Extractor, space: Workspace) -> Floats:
         if space.scratch is None:
             scratch = hold(make_scratch(space.room.value, *self._sizes))
-            space.scratch = scratch, lru_cache(_KEPT_READERS)(partial(_reader, self._read_out, scratch.value))
-        (scratch, reader), room, queries, explain = space.scratch, space.room, space.queries, space.explain
+            space.scratch = scratch, lru_cache(_KEPT_RUNS)(partial(_bind_rows, self._read_out, scratch.value))
+        (scratch, run_for), room, queries, explain = space.scratch, space.room, space.queries, space.explain
         paths, contexts, count = space.paths, queries + space.candidates, UNENCODED
         # One query seldom meets anything new, and is spared two calls. A batch nearly always does.
         if queries == 1:
@@ -159,21 +159,21 @@ class KernelNetwork(OnnxNetwork):
         else:
             self.paths.lookups += paths
             self.contexts.lookups += contexts
-        self._read(reader, count + -count % ROW_STEP)
-        add_read(scratch, count, space.candidates)
+        self._run_network(run_for, count + -count % ROW_STEP)
+        finish_scores(scratch, count, space.candidates)
         found: Floats = scratch.value.scores[: space.candidates]
         return found
 
     @staticmethod
-    def _read(reader: Callable[[int, int], Callable[[], None]], rows: int) -> None:
+    def _run_network(run_for: Callable[[int, int], Callable[[], None]], rows: int) -> None:
         for first in range(0, rows, _ROWS_AT_ONCE):
-            reader(first, min(first + _ROWS_AT_ONCE, rows))()
+            run_for(first, min(first + _ROWS_AT_ONCE, rows))()
 
 
-def _reader(read_out: Session, scratch: Scratch, first: int, last: int) -> Callable[[], None]:
+def _bind_rows(read_out: Session, scratch: Scratch, first: int, last: int) -> Callable[[], None]:
     rows = slice(first, last)
     return read_out.prepared(
-        {"states": scratch.states[rows], "attended": scratch.attended[rows]}, scratch.read[rows]
+        {"states": scratch.states[rows], "attended": scratch.attended[rows]}, scratch.outputs[rows]
     )
 
 

@@ -36,7 +36,7 @@ class Scratch(NamedTuple):
     places: Ints
     states: Floats  # (candidates, width)
     attended: Floats  # (candidates, width)
-    read: Floats  # (candidates, 1) what it gives
+    outputs: Floats  # (candidates, 1) what it gives
 
 
 def make_scratch(room: Room, width: int, heads: int) -> Scratch:
@@ -57,11 +57,11 @@ def make_scratch(room: Room, width: int, heads: int) -> Scratch:
 
 @direct
 @loop_kernel
-def add_read(scratch: Held[Scratch], rows: int, candidates: int) -> None:
-    """Finish the scores, once the network has read this many rows."""
-    scores, places, read = scratch.value.scores, scratch.value.places, scratch.value.read
+def finish_scores(scratch: Held[Scratch], rows: int, candidates: int) -> None:
+    """Add the network's outputs for this many rows, and give each twin its score."""
+    scores, places, outputs = scratch.value.scores, scratch.value.places, scratch.value.outputs
     for row in range(rows):
-        scores[places[row]] += read[row, 0]
+        scores[places[row]] += outputs[row, 0]
     for candidate in range(candidates):
         scores[candidate] = scores[scratch.value.twins.eldest[candidate]]
 
