@@ -1,5 +1,6 @@
 """The `tailrank` command, and the one place where errors become messages."""
 
+import atexit
 import gc
 import io
 import logging
@@ -45,8 +46,9 @@ for command in (
 
 
 def main() -> None:
-    # What the imports made lasts to the end, so the collector need not walk it.
+    # What the imports made lasts to the end, so the collector need not walk it; nor anything, on the way out.
     gc.freeze()
+    atexit.register(gc.freeze)
     # A name that the terminal's encoding lacks is still worth printing.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
