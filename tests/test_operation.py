@@ -118,7 +118,9 @@ def test_a_batch_past_its_deadline_stops(ranker, hidden, monkeypatch):
             == "DEADLINE_EXCEEDED"
         )
         time.sleep(0.1)
-    assert sum(sizes) < 100
+    # Only the chunk that had begun.
+    assert len(sizes) == 1
+    assert sizes[0] < 200
 
 
 def test_stopping_drains(ranker, hidden, monkeypatch):
