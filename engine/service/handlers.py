@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from functools import wraps
 from itertools import chain
@@ -121,6 +122,8 @@ class Handlers(ranking_pb2_grpc.RankingServicer):
             "write": Lane(1, max_queue),
         }
         self.metrics = Metrics(ranker, self.lanes)
+        # `malloc` keeps freed memory for each thread, and after an overload hundreds take turns.
+        self.writer = ThreadPoolExecutor(1, "tailrank-writer")
 
     @_call()
     def RankTails(self, request: pb.RankTailsRequest, context: Context) -> pb.RankTailsResponse:
@@ -264,7 +267,7 @@ class Handlers(ranking_pb2_grpc.RankingServicer):
                 "so it has nowhere to keep a change",
             )
         facts = _facts(messages)
-        done = self._alone("write", lambda: change(facts), context)
+        done = self._alone("write", lambda: self.writer.submit(change, facts).result(), context)
         if done.changed:
             log.info(
                 "facts changed",

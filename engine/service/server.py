@@ -121,6 +121,7 @@ class Server:
         self._health.enter_graceful_shutdown()
         self._server.stop(GRACE_SECONDS).wait()
         self._threads.shutdown()
+        self.handlers.writer.shutdown()
         self._stop_metrics()
 
     def __enter__(self) -> Self:
