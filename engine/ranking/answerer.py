@@ -22,7 +22,7 @@ from tailrank.engine.ranking.shortlist import Shortlist, make_shortlist, revise_
 from tailrank.engine.ranking.top import ANSWER, ANYONE, UNSURE, Answers, select_top
 
 SHORTLIST_DEPTH = 256
-FEW = 100  # answers that `top_few` has room for
+FEW = 100  # answers that `top_of_one` keeps room for
 # A shortlist that had to be deepened is kept, up to this many entries.
 _MOST_SHORTLISTED = 1 << 21
 
@@ -111,19 +111,31 @@ class Answerer:
         scorer.release(space)
         return top
 
-    def top_few(self, origin: int, role: int, top_k: int) -> tuple[memoryview, bool]:
-        """The bytes of one query's `FEW` best new answers or fewer, and its cut. It needs a prior.
+    def top_of_one(
+        self, origin: int, role: int, listed: Ints | None, wanted: Wanted
+    ) -> tuple[memoryview, bool, Reasons | None]:
+        """One query's answers as bytes, which last only until this thread's next call; its cut; its reasons.
 
-        This is the commonest call, and making its arrays afresh would add a sixth to it. So the bytes last
-        only until this thread's next call.
+        Making its arrays afresh, as a chunk does, would add a sixth to a query.
         """
+        scorer, (top_k, include_known, explain) = self.scorer, wanted
+        if top_k > FEW or not scorer.has_prior or (include_known and listed is None):
+            lists: Lists = None if listed is None else [listed]
+            answers, (cut,), reasons = self.top_of_chunk(np.array([origin]), np.array([role]), lists, wanted)
+            return answers.view(np.uint8).data, cut, reasons
         queries, choices, heap, out, out_bytes = _one_query.arrays
         queries.origins[0], queries.roles[0] = origin, role
-        space, scores = self.scorer.score(queries)
-        count = self._select(space, scores, choices, min(top_k, FEW), False, heap, out)
+        if listed is None:
+            choices[0], queries.first_listed[1] = ANYONE, 0
+        else:
+            choices[0] = queries.first_listed[1] = len(listed)
+            queries = Queries(*queries[:-1], listed)
+        space, scores = scorer.score(queries, explain)
+        count = self._select(space, scores, choices, top_k, include_known, heap, out)
+        reasons = find_reasons(scorer, space, out[:count]) if explain else None
         cut = space.room.value.evidence.cut.item(0)
-        self.scorer.release(space)
-        return out_bytes[: count * ANSWER.itemsize], cut
+        scorer.release(space)
+        return out_bytes[: count * ANSWER.itemsize], cut, reasons
 
     def rivals(self, origins: Ints, roles: Ints, spread: Mapper = map) -> tuple[Answers, Ints]:
         """The best new answers that probabilities rest on; and the same as rows of origin, role, end."""

@@ -13,7 +13,7 @@ from tailrank.engine.bundle import Bundle, checksum
 from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.graph.adjacency import both_directions
 from tailrank.engine.graph.served import ServedGraph
-from tailrank.engine.ranking.answerer import FEW, Answerer, Mapper, Wanted
+from tailrank.engine.ranking.answerer import Answerer, Mapper, Wanted
 from tailrank.engine.ranking.explain import Explanations, explanations_of
 from tailrank.engine.ranking.numbering import number_batch, number_candidates, number_facts
 from tailrank.engine.ranking.probability import Calibration
@@ -78,19 +78,13 @@ class Snapshot:
         )
 
     def rank_one(self, query: Query, options: Options) -> Ranking:
-        graph, answerer, (name, relation, for_heads) = self.graph, self.answerer, query
+        graph, (name, relation, for_heads) = self.graph, query
         origin, role = graph.entity(name), 2 * graph.relation(relation) + for_heads
-        names, why = graph.entities.shown, _NO_EXPLANATION
-        extras = options.candidates or options.candidate_type or options.include_known or options.explain
-        if options.top_k <= FEW and answerer.scorer.has_prior and not extras:
-            packed, cut = answerer.top_few(origin, role, options.top_k)
-        else:
-            listed = number_candidates(graph, options)
-            answers, (cut,), reasons = answerer.top_of_chunk(
-                np.array([origin]), np.array([role]), None if listed is None else [listed], _wanted(options)
-            )
-            packed = answers.view(np.uint8).data
-            why = iter(explanations_of(reasons, names, graph.relations.shown)) if reasons else why
+        packed, cut, reasons = self.answerer.top_of_one(
+            origin, role, number_candidates(graph, options), _wanted(options)
+        )
+        names = graph.entities.shown
+        why = iter(explanations_of(reasons, names, graph.relations.shown)) if reasons else _NO_EXPLANATION
         candidates = [
             _new_tuple(Candidate, (names[entity], score, supported, known, next(why), probability))
             for entity, score, probability, supported, known in SHOWN_FIELDS.iter_unpack(packed)
@@ -130,4 +124,4 @@ class Snapshot:
 
 
 def _wanted(options: Options) -> Wanted:
-    return Wanted(options.top_k, options.include_known, options.explain)
+    return _new_tuple(Wanted, (options.top_k, options.include_known, options.explain))
