@@ -94,7 +94,7 @@ def rule_engines(
         graph, validation, test = (
             [tuple(line.split("\t")) for line in each.read_text().splitlines()] for each in dataset[2:]
         )
-        asked = validation + test if name in GRAIL else random.Random(0).sample(test, 500)
+        asked = validation + test if name in GRAIL else test
         entities = len({entity for fact in graph for entity in fact[::2]})
         save(file, max(engine.mrr(asked, {*validation, *test}, entities) for engine in engines))
     return engines, json.loads(file.read_text())

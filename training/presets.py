@@ -41,7 +41,7 @@ class Preset:
     # Extraction. Hops and budget left as None are derived from the graph.
     hops: int | None = None
     budget: int | None = None
-    budget_a_hop: int | None = None
+    budget_share: float = 1.0  # of the derived budget
     learned_priorities: bool = True
     precedents: int = 32  # for graphs that are searched up to 3 hops; on sparse ones they mislead
     simple_paths: bool = False
@@ -75,7 +75,7 @@ class Preset:
 
 PRESETS = {
     "default": Preset(),
-    "fast": Preset(shape=Shape(width=16, feed_forward=32, heads=2), budget_a_hop=20, most_steps=2000),
+    "fast": Preset(shape=Shape(width=16, feed_forward=32, heads=2), budget_share=0.1, most_steps=2000),
     "paper": Preset(
         shape=Shape(
             width=64,
@@ -131,9 +131,7 @@ def plan_search(preset: Preset, graph: Adjacency, relations: int) -> Search:
     branching = float(np.exp(np.average(np.log(np.maximum(degrees, 1)), weights=degrees)))
     hops = 6 if branching < 8 else 3
     hops = min(hops if preset.hops is None else preset.hops, most_hops(2 * relations))
-    budget = round(min(max(1.5 * branching**2, 600), 4000))
-    if preset.budget_a_hop:
-        budget = preset.budget_a_hop * max(hops, 1)
+    budget = max(round(preset.budget_share * min(max(1.5 * branching**2, 600), 4000)), 20 * hops)
     fits = fitting_roles(graph, 2 * relations, preset.least_likeness)
     search = Search(
         roles=2 * relations,
