@@ -380,6 +380,62 @@ class Role(_message.Message):
 Global___Role: _TypeAlias = Role  # noqa: Y015
 
 @_typing.final
+class ExplanationColumns(_message.Message):
+    """What a list of Explanation holds, in a form that is many times quicker to make.
+
+    Each answer has five parts: three paths, the context of the query's entity, and its own context.
+    Each part has items: a path's steps, or a context's roles.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ENTITIES_FIELD_NUMBER: _builtins.int
+    RELATIONS_FIELD_NUMBER: _builtins.int
+    ENDS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    LENGTHS_FIELD_NUMBER: _builtins.int
+    ITEMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def entities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def relations(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def ends(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Two for each answer, as places in `entities`: the query's entity, then the answer."""
+
+    @_builtins.property
+    def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """One for each part."""
+
+    @_builtins.property
+    def lengths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """One for each part: how many items it has. 0 for a path that is not there."""
+
+    @_builtins.property
+    def items(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Two for each item. First, twice its relation's place in `relations`, plus 1 if it is backward.
+        Second, for a step, the place in `entities` where it arrives; for a role, its number of facts.
+        """
+
+    def __init__(
+        self,
+        *,
+        entities: _abc.Iterable[_builtins.str] | None = ...,
+        relations: _abc.Iterable[_builtins.str] | None = ...,
+        ends: _abc.Iterable[_builtins.int] | None = ...,
+        weights: _abc.Iterable[_builtins.float] | None = ...,
+        lengths: _abc.Iterable[_builtins.int] | None = ...,
+        items: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ends", b"ends", "entities", b"entities", "items", b"items", "lengths", b"lengths", "relations", b"relations", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplanationColumns: _TypeAlias = ExplanationColumns  # noqa: Y015
+
+@_typing.final
 class Query(_message.Message):
     """Leave either the head or the tail empty: that is the one to rank."""
 
@@ -423,6 +479,7 @@ class RankBatchRequest(_message.Message):
     EXPLAIN_FIELD_NUMBER: _builtins.int
     KEEP_GOING_FIELD_NUMBER: _builtins.int
     CANDIDATE_TYPE_FIELD_NUMBER: _builtins.int
+    EXPLAIN_AS_COLUMNS_FIELD_NUMBER: _builtins.int
     top_k: _builtins.int
     """How many answers to return for each query. 0 means 10."""
     include_known: _builtins.bool
@@ -430,6 +487,8 @@ class RankBatchRequest(_message.Message):
     keep_going: _builtins.bool
     """Report a query with an unknown name in `errors` and answer the rest, instead of failing the call."""
     candidate_type: _builtins.str
+    explain_as_columns: _builtins.bool
+    """With `explain`, fill `explanation_columns` in place of `explanations`."""
     @_builtins.property
     def queries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Query]: ...
     @_builtins.property
@@ -446,10 +505,11 @@ class RankBatchRequest(_message.Message):
         explain: _builtins.bool = ...,
         keep_going: _builtins.bool = ...,
         candidate_type: _builtins.str = ...,
+        explain_as_columns: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate_type", b"candidate_type", "candidates", b"candidates", "explain", b"explain", "include_known", b"include_known", "keep_going", b"keep_going", "queries", b"queries", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidate_type", b"candidate_type", "candidates", b"candidates", "explain", b"explain", "explain_as_columns", b"explain_as_columns", "include_known", b"include_known", "keep_going", b"keep_going", "queries", b"queries", "top_k", b"top_k"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -493,6 +553,7 @@ class RankBatchResponse(_message.Message):
     PROBABILITIES_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     MODEL_ID_FIELD_NUMBER: _builtins.int
+    EXPLANATION_COLUMNS_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     model_id: _builtins.str
     @_builtins.property
@@ -521,7 +582,7 @@ class RankBatchResponse(_message.Message):
     def known(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]: ...
     @_builtins.property
     def explanations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Explanation]:
-        """One for each answer with `explain`; otherwise empty."""
+        """One for each answer with `explain`, unless `explain_as_columns` is set; otherwise empty."""
 
     @_builtins.property
     def errors(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
@@ -530,6 +591,10 @@ class RankBatchResponse(_message.Message):
     @_builtins.property
     def probabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """One for each answer, as in Candidate."""
+
+    @_builtins.property
+    def explanation_columns(self) -> Global___ExplanationColumns:
+        """Set only with `explain` and `explain_as_columns`."""
 
     def __init__(
         self,
@@ -546,10 +611,11 @@ class RankBatchResponse(_message.Message):
         probabilities: _abc.Iterable[_builtins.float] | None = ...,
         revision: _builtins.int = ...,
         model_id: _builtins.str = ...,
+        explanation_columns: Global___ExplanationColumns | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["explanation_columns", b"explanation_columns"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_cut", b"budget_cut", "counts", b"counts", "entities", b"entities", "errors", b"errors", "explanations", b"explanations", "known", b"known", "model_id", b"model_id", "names", b"names", "probabilities", b"probabilities", "revision", b"revision", "scores", b"scores", "supported", b"supported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_cut", b"budget_cut", "counts", b"counts", "entities", b"entities", "errors", b"errors", "explanation_columns", b"explanation_columns", "explanations", b"explanations", "known", b"known", "model_id", b"model_id", "names", b"names", "probabilities", b"probabilities", "revision", b"revision", "scores", b"scores", "supported", b"supported"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

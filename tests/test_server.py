@@ -7,6 +7,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from helpers import assert_same_ranking
 
 from tailrank.engine import Client, ServerError, SetupError
+from tailrank.engine.service.messages import unpack_rankings
 from tailrank.engine.service.server import Server
 from tailrank.proto import ranking_pb2 as pb
 from tailrank.proto import ranking_pb2_grpc
@@ -35,6 +36,31 @@ def test_unset_fields_mean_the_top_ten(server, stub, ranker, hidden):
     assert_same_ranking(
         stub.RankTails(pb.RankTailsRequest(head=head, relation=relation)), ranker.rank_tails(head, relation)
     )
+
+
+@pytest.mark.parametrize("as_columns", [False, True])
+def test_a_batch_is_explained_in_either_form(stub, ranker, hidden, as_columns):
+    rows = [(None, relation, tail) for _, relation, tail in hidden[:20]]
+    rows[7] = (None, rows[7][1], "nobody at all")
+    # Each call has its own names, and the second has no answers.
+    parts = rows[:7], rows[7:8], rows[8:]
+    responses = [
+        stub.RankBatch(
+            pb.RankBatchRequest(
+                queries=[pb.Query(relation=relation, tail=tail) for _, relation, tail in part],
+                explain=True,
+                explain_as_columns=as_columns,
+                keep_going=True,
+            )
+        )
+        for part in parts
+    ]
+    assert [len(each.explanations) for each in responses] == ([0, 0, 0] if as_columns else [70, 0, 120])
+    assert all(each.HasField("explanation_columns") == as_columns for each in responses)
+    expected = [
+        each for part in parts for each in ranker.rank_batch(part, explain=True, keep_going=True).explanations
+    ]
+    assert list(unpack_rankings(responses).explanations) == expected
 
 
 def test_health_and_reflection(channel):

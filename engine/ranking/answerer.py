@@ -15,8 +15,9 @@ from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.extract.workspace import Workspace
 from tailrank.engine.graph.adjacency import Adjacency, known_answers
 from tailrank.engine.held import hold
-from tailrank.engine.ranking.explain import Reasons, find_reasons, join_reasons
+from tailrank.engine.ranking.explain import find_reasons
 from tailrank.engine.ranking.probability import RIVALS, Calibration
+from tailrank.engine.ranking.reasons import Reasons, join_reasons
 from tailrank.engine.ranking.scorer import Scorer
 from tailrank.engine.ranking.shortlist import Shortlist, make_shortlist, revise_shortlist
 from tailrank.engine.ranking.top import ANSWER, ANYONE, UNSURE, Answers, select_top

@@ -1,10 +1,5 @@
 """Why an answer scored as it did: the fusion layer's attention, told as chains of real facts."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple, cast, overload
-
 import numpy as np
 
 from tailrank.engine.arrays import Floats, Ints, Real, SmallInts, inline_kernel, kernel, offsets_of
@@ -14,23 +9,11 @@ from tailrank.engine.extract.walks import place_among
 from tailrank.engine.extract.workspace import Room, Workspace
 from tailrank.engine.graph.adjacency import SIZE, Adjacency, runs_of
 from tailrank.engine.held import Held, direct
+from tailrank.engine.ranking.reasons import PARTS, PATHS_SHOWN, Reasons
 from tailrank.engine.ranking.scorer import Scorer
 from tailrank.engine.ranking.top import Answers
-from tailrank.engine.results import Context, Explanation, Path, Role, Step
 
-PATHS_SHOWN = 3
 ROLES_SHOWN = 5
-# An answer's parts are its paths, then the origin's context and its own.
-_PARTS = PATHS_SHOWN + 2
-
-
-class Reasons(NamedTuple):
-    """The explanations of some answers, by number."""
-
-    ends: SmallInts  # (answers, 2) the origin and the answer
-    weights: Floats  # (answers, parts)
-    lengths: SmallInts  # (answers, parts) each part's items; 0 for a path that is not there
-    items: SmallInts  # (items, 2) a role, and the entity that a step reaches or the facts that a context has
 
 
 @inline_kernel
@@ -122,8 +105,8 @@ def _trace(
 def find_reasons(scorer: Scorer, space: Workspace, answers: Answers) -> Reasons:
     """For the best answers of a chunk that was scored to be explained."""
     count, longest = len(answers), PATHS_SHOWN * scorer.extractor.search.hops + 2 * ROLES_SHOWN
-    ends, weights = np.empty((count, 2), np.int32), np.empty((count, _PARTS), np.float32)
-    lengths, items = np.empty((count, _PARTS), np.int32), np.empty((count * longest, 2), np.int32)
+    ends, weights = np.empty((count, 2), np.int32), np.empty((count, PARTS), np.float32)
+    lengths, items = np.empty((count, PARTS), np.int32), np.empty((count * longest, 2), np.int32)
     used, unweighed = _trace(scorer.extractor.source, space.room, answers, ends, weights, lengths, items)
     if unweighed:
         # These came from the shortlist, so fusion has not seen them.
@@ -141,79 +124,3 @@ def find_reasons(scorer: Scorer, space: Workspace, answers: Answers) -> Reasons:
         weights[rows, PATHS_SHOWN:] = again.room.value.why.context_shares[:unweighed]
         scorer.release(again)
     return Reasons(ends, weights, lengths, items[:used])
-
-
-def join_reasons(parts: Iterable[Reasons]) -> Reasons:
-    return Reasons(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-# These skip the Python frame that calling the class would make.
-_step, _role, _path, _context, _explanation = (
-    cast(Any, partial(tuple.__new__, kind)) for kind in (Step, Role, Path, Context, Explanation)
-)
-
-
-def explanations_of(reasons: Reasons, entities: Sequence[str], relations: Sequence[str]) -> list[Explanation]:
-    items, explanations, at = reasons.items.tolist(), [], 0
-    origin_roles: dict[int, tuple[Role, ...]] = {}
-
-    def roles(first: int, count: int) -> tuple[Role, ...]:
-        return tuple(
-            [
-                _role((relations[role >> 1], role & 1 == 1, facts))
-                for role, facts in items[first : first + count]
-            ]
-        )
-
-    for (origin, answer), weights, lengths in zip(
-        reasons.ends.tolist(), reasons.weights.tolist(), reasons.lengths.tolist(), strict=True
-    ):
-        start, paths = entities[origin], []
-        for part in range(PATHS_SHOWN):
-            if length := lengths[part]:
-                steps = [
-                    _step((relations[role >> 1], role & 1 == 1, entities[end]))
-                    for role, end in items[at : at + length]
-                ]
-                paths.append(_path((weights[part], start, tuple(steps))))
-                at += length
-        if origin not in origin_roles:
-            origin_roles[origin] = roles(at, lengths[-2])
-        at += lengths[-2]
-        contexts = (
-            _context((weights[-2], start, origin_roles[origin])),
-            _context((weights[-1], entities[answer], roles(at, lengths[-1]))),
-        )
-        at += lengths[-1]
-        explanations.append(_explanation((tuple(paths), contexts)))
-    return explanations
-
-
-class Explanations(Sequence[Explanation]):
-    """The explanations of a batch, which become objects only when they are read."""
-
-    def __init__(self, reasons: Reasons, entities: Sequence[str], relations: Sequence[str]) -> None:
-        self._reasons = reasons
-        self._names = entities, relations
-        self._first_item = offsets_of(reasons.lengths.sum(axis=1))
-
-    def __len__(self) -> int:
-        return len(self._reasons.ends)
-
-    def __iter__(self) -> Iterator[Explanation]:
-        # A few at a time: many live tuples keep the garbage collector busier than making them does.
-        return chain.from_iterable(self[start : start + 10] for start in range(0, len(self), 10))
-
-    @overload
-    def __getitem__(self, answer: int) -> Explanation: ...
-    @overload
-    def __getitem__(self, answer: slice) -> list[Explanation]: ...
-    def __getitem__(self, answer: int | slice) -> Explanation | list[Explanation]:
-        chosen = range(len(self))[answer]
-        if not isinstance(chosen, range):
-            return self[chosen : chosen + 1][0]
-        if chosen.step != 1:
-            return [self[one] for one in chosen]
-        ends, weights, lengths, items = self._reasons
-        items = items[self._first_item[chosen.start] : self._first_item[chosen.stop]]
-        return explanations_of(Reasons(ends[answer], weights[answer], lengths[answer], items), *self._names)

@@ -14,9 +14,9 @@ from tailrank.engine.extract.extractor import Extractor
 from tailrank.engine.graph.adjacency import both_directions
 from tailrank.engine.graph.served import ServedGraph
 from tailrank.engine.ranking.answerer import Answerer, Mapper, Wanted
-from tailrank.engine.ranking.explain import Explanations, explanations_of
 from tailrank.engine.ranking.numbering import number_batch, number_candidates, number_facts
 from tailrank.engine.ranking.probability import Calibration
+from tailrank.engine.ranking.reasons import Explanations, explanations_of
 from tailrank.engine.ranking.scorer import Scorer
 from tailrank.engine.ranking.top import SHOWN_FIELDS
 from tailrank.engine.ranking.warming import warm_tables

@@ -10,7 +10,7 @@ from tailrank.engine.arrays import Floats, Ints
 from tailrank.engine.graph.facts import named_table
 from tailrank.engine.graph.served import ServedGraph
 from tailrank.engine.ranking.answerer import Answerer, Wanted
-from tailrank.engine.ranking.explain import explanations_of
+from tailrank.engine.ranking.reasons import explanations_of
 from tailrank.engine.ranking.scorer import Scorer
 from tailrank.engine.ranking.top import Answers
 from tailrank.engine.results import Explanation

@@ -111,7 +111,9 @@ class Client(RankingApi):
             longest = max(map(len, batch.candidates.values()), default=0)
             step = max(1, _NAMES_A_CALL // (2 + options.top_k + longest))
             for start in range(0, max(len(batch.entities), 1), step):
-                request = pb.RankBatchRequest(keep_going=keep_going, **options._asdict())
+                request = pb.RankBatchRequest(
+                    keep_going=keep_going, explain_as_columns=True, **options._asdict()
+                )
                 add, rows = (
                     request.queries.add,
                     zip(*(column[start : start + step] for column in batch[:3]), strict=True),

@@ -159,11 +159,9 @@ class Handlers(ranking_pb2_grpc.RankingServicer):
             )
             limits.check_names("queries", chain(batch.entities, batch.relations, *batch.candidates.values()))
             self.metrics.batch_size.observe(count)
-            return pack_rankings(
-                self._ranker.snapshot.rank_many(
-                    batch, options, request.keep_going, self._while_wanted(context)
-                )
-            )
+            spread = self._while_wanted(context)
+            rankings = self._ranker.snapshot.rank_many(batch, options, request.keep_going, spread)
+            return pack_rankings(rankings, request.explain_as_columns)
 
         return self._alone("bulk", work, context)
 

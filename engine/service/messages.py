@@ -1,6 +1,6 @@
 """Results to protobuf messages, and back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from tailrank.engine.api import Direction
 from tailrank.engine.arrays import offsets_of
+from tailrank.engine.ranking.reasons import PARTS, Explanations, Reasons
 from tailrank.engine.results import Candidate, Context, Explanation, Path, Ranking, Rankings, Role, Step
 from tailrank.proto import ranking_pb2 as pb
 
@@ -52,6 +53,30 @@ def _unpack_explanation(message: pb.Explanation) -> Explanation:
     return Explanation(tuple(paths), tuple(contexts))
 
 
+def _pack_columns(explanations: Explanations, message: pb.ExplanationColumns) -> None:
+    compact = explanations.compacted()
+    message.SetInParent()
+    message.entities.extend(compact.entities)
+    message.relations.extend(compact.relations)
+    for field, array in compact.reasons._asdict().items():
+        getattr(message, field).extend(array.ravel().tolist())
+
+
+def _unpack_columns(message: pb.ExplanationColumns) -> Explanations:
+    reasons = Reasons(
+        np.fromiter(message.ends, np.int32).reshape(-1, 2),
+        np.fromiter(message.weights, np.float32).reshape(-1, PARTS),
+        np.fromiter(message.lengths, np.int32).reshape(-1, PARTS),
+        np.fromiter(message.items, np.int32).reshape(-1, 2),
+    )
+    return Explanations(reasons, list(message.entities), list(message.relations))
+
+
+def _join_explanations(parts: list[Sequence[Explanation]]) -> Sequence[Explanation]:
+    lazy = [part for part in parts if isinstance(part, Explanations)]
+    return Explanations.joined(lazy) if len(lazy) == len(parts) else list(chain(*parts))
+
+
 def pack_ranking(ranking: Ranking, response: RankResponse) -> None:
     response.budget_cut, response.revision, response.model_id = (
         ranking.budget_cut,
@@ -83,7 +108,7 @@ def unpack_ranking(response: RankResponse, explain: bool) -> Ranking:
     return Ranking(candidates, response.budget_cut, None, response.revision, response.model_id)
 
 
-def pack_rankings(rankings: Rankings) -> pb.RankBatchResponse:
+def pack_rankings(rankings: Rankings, as_columns: bool) -> pb.RankBatchResponse:
     names, places = rankings.distinct_names()
     response = pb.RankBatchResponse(
         counts=np.diff(rankings.offsets).tolist(),
@@ -98,8 +123,11 @@ def pack_rankings(rankings: Rankings) -> pb.RankBatchResponse:
         revision=rankings.revision,
         model_id=rankings.model_id,
     )
-    for explanation in rankings.explanations:
-        _pack_explanation(explanation, response.explanations.add())
+    if as_columns and isinstance(rankings.explanations, Explanations):
+        _pack_columns(rankings.explanations, response.explanation_columns)
+    else:
+        for explanation in rankings.explanations:
+            _pack_explanation(explanation, response.explanations.add())
     return response
 
 
@@ -122,10 +150,14 @@ def unpack_rankings(responses: Iterable[pb.RankBatchResponse]) -> Rankings:
             columns[field].append(np.fromiter(getattr(response, field), kind))
         numbers = np.array([names.setdefault(name, len(names)) for name in response.names], np.int64)
         columns["entities"].append(numbers[np.fromiter(response.entities, np.int64)])
-        columns["explanations"].append([_unpack_explanation(each) for each in response.explanations])
+        columns["explanations"].append(
+            _unpack_columns(response.explanation_columns)
+            if response.HasField("explanation_columns")
+            else [_unpack_explanation(each) for each in response.explanations]
+        )
         errors.update((done + query, error) for query, error in sorted(response.errors.items()))
         done += len(response.counts)
-    explanations = list(chain.from_iterable(columns.pop("explanations")))
+    explanations = _join_explanations(columns.pop("explanations"))
     joined = {field: np.concatenate(parts) for field, parts in columns.items()}
     offsets = offsets_of(joined.pop("counts"))
     return Rankings(
