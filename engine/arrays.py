@@ -73,6 +73,18 @@ def owners_of(offsets: Ints | SmallInts) -> Ints:
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
+def sorted_distinct(codes: Ints) -> Ints:
+    """Sorts in place, which is far quicker and smaller than `np.unique`."""
+    codes.sort()
+    return codes.compress(starts_a_run(codes))
+
+
+def starts_a_run(values: Ints) -> Bools:
+    starts = np.ones(len(values), np.bool_)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return starts
+
+
 def mapped_array(shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
     """An array whose pages cost nothing until written, and go back to the system when it is freed."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize

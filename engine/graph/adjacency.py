@@ -12,7 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Ints, SmallInts, inline_kernel, kernel, offsets_of
+from tailrank.engine.arrays import (
+    Bools,
+    Ints,
+    SmallInts,
+    inline_kernel,
+    kernel,
+    offsets_of,
+    sorted_distinct,
+    starts_a_run,
+)
 
 # Columns of `versions`. An entity that has lost its last fact is no longer PRESENT.
 FIRST_RUN, LAST_RUN, DEGREE, PRESENT = range(4)
@@ -39,23 +48,11 @@ def both_directions(triples: Ints) -> Ints:
     return edges
 
 
-def _distinct(codes: Ints) -> Ints:
-    """Sorts in place, which is far quicker and smaller than `np.unique`."""
-    codes.sort()
-    return codes.compress(_starts_a_run(codes))
-
-
-def _starts_a_run(values: Ints) -> Bools:
-    starts = np.ones(len(values), np.bool_)
-    np.not_equal(values[1:], values[:-1], out=starts[1:])
-    return starts
-
-
 def distinct_triples(heads: Ints, relations: Ints, tails: Ints) -> Ints:
     """(facts, 3) sorted, without repeats."""
     shape = (heads.max(initial=0) + 1, relations.max(initial=0) + 1, tails.max(initial=0) + 1)
     return np.column_stack(
-        np.unravel_index(_distinct(np.ravel_multi_index((heads, relations, tails), shape)), shape)
+        np.unravel_index(sorted_distinct(np.ravel_multi_index((heads, relations, tails), shape)), shape)
     )
 
 
@@ -67,7 +64,7 @@ def build_adjacency(triples: Ints, keys: Ints) -> Adjacency:
         order = places = np.empty(0, np.int64)
     heads, relations, tails = triples.T
     shape = (len(keys), relations.max(initial=0) + 1, 2, len(keys))
-    edges = _distinct(
+    edges = sorted_distinct(
         np.concatenate(
             [
                 np.ravel_multi_index(
@@ -79,7 +76,7 @@ def build_adjacency(triples: Ints, keys: Ints) -> Adjacency:
     )
     neighbours = (order[edges % len(keys)] if len(order) else edges % len(keys)).astype(np.int32)
     edges //= len(keys)
-    first_edge = np.append(np.flatnonzero(_starts_a_run(edges)), len(edges)).astype(np.int32)
+    first_edge = np.append(np.flatnonzero(starts_a_run(edges)), len(edges)).astype(np.int32)
     origins, roles = np.divmod(edges[first_edge[:-1]], 2 * shape[1])
     first_run = offsets_of(np.bincount(origins, minlength=len(keys)))
     versions = first_run[:-1], first_run[1:], np.diff(first_edge[first_run]), np.ones_like(keys)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -207,7 +207,13 @@ class Answerer:
 
 def _by_query(edges: Ints) -> tuple[Ints, Ints, list[Ints], Ints]:
     """Rows that share an origin and a role share one search. Also returns each row's place in the lists."""
-    distinct, places = np.unique(edges, axis=0, return_inverse=True)
-    starts = np.flatnonzero(np.diff(distinct[:, :2], axis=0, prepend=-1).any(axis=1))
+    # `np.unique` takes several times as long on rows.
+    order = np.lexsort(edges.T[::-1])
+    ordered, changed, places = edges[order], np.ones(edges.shape, np.bool_), np.empty_like(order)
+    changed[1:] = ordered[1:] != ordered[:-1]
+    is_new = changed.any(axis=1)
+    places[order] = is_new.cumsum() - 1
+    distinct, starts = ordered[is_new], np.flatnonzero(changed[is_new, :2].any(axis=1))
     origins, roles = distinct[starts, :2].T.copy()
-    return origins, roles, np.split(distinct[:, 2], starts[1:])[: len(starts)], places
+    bounds = pairwise([*starts.tolist(), len(distinct)])
+    return origins, roles, [distinct[start:end, 2] for start, end in bounds], places

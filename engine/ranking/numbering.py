@@ -1,12 +1,11 @@
 """From the names in a request to numbers that kernels can trust."""
 
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from tailrank.engine.api import Batch, Fact, Options
-from tailrank.engine.arrays import Ints
+from tailrank.engine.arrays import Ints, sorted_distinct
 from tailrank.engine.errors import UnknownNameError
 from tailrank.engine.graph.served import ServedGraph
 from tailrank.engine.ranking.answerer import Lists
@@ -26,10 +25,9 @@ class Numbered(NamedTuple):
 
 
 def _number_list(graph: ServedGraph, names: list[str], kind: str | None, suggest: bool = True) -> Ints:
-    # A set, since a name and its label are one entity.
-    distinct = set(map(graph.entities.numbers.get, names, repeat(-1)))
-    numbers = np.fromiter(distinct, np.int64, len(distinct))
-    if not graph.is_whole_range(min(distinct), max(distinct)) and not graph.holds(numbers).all():
+    # A name may come twice, or beside its label.
+    numbers = sorted_distinct(graph.entities.find(names))
+    if not graph.is_whole_range(numbers.item(0), numbers.item(-1)) and not graph.holds(numbers).all():
         raise graph.unknown(names[graph.find(names).argmin()], suggest)
     return numbers if kind is None else numbers[np.isin(numbers, graph.of_type(kind))]
 
