@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tailrank.engine import InputError, ModelError, Ranker, SetupError, compiling
-from tailrank.engine.ranking import answerer
+from tailrank.engine.ranking import answerer, warming
 from tailrank.engine.runtime import network, sessions
 
 
@@ -44,6 +44,17 @@ def assert_same_answers(other, ranker, queries, top_k=10):
 def test_settings_change_no_score(model, graph, ranker, queries, settings):
     with Ranker.load(model, graph, "cpu", **settings) as other:
         assert_same_answers(other, ranker, queries)
+
+
+def test_with_few_relations_loading_leaves_a_query_nothing_to_encode_or_bind(model, graph_rows, monkeypatch):
+    rows = [row for row in graph_rows if row[1] in ("works_at", "lives_in")]
+    monkeypatch.setattr(warming, "_MOST_QUERIES", 2)
+    ranker = Ranker.load(model, rows, "cpu")
+    misses = ranker.snapshot.network.paths.misses
+    monkeypatch.delattr(sessions.Session, "prepared")
+    found = [ranker.rank_tails(head, relation) for head, relation, _ in rows]
+    assert any(ranking.candidates[0].supported for ranking in found)
+    assert ranker.snapshot.network.paths.misses == misses
 
 
 def test_both_routes_give_the_same_attention(model, graph, ranker, queries):

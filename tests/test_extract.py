@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from itertools import product
+from itertools import pairwise, product
 
 import networkx as nx
 import numpy as np
@@ -21,6 +21,7 @@ from tailrank.engine.extract.tokens import FIRST_ROLE_TOKEN, TAIL_CLASS
 from tailrank.engine.extract.walks import make_walks
 from tailrank.engine.graph.adjacency import both_directions, build_adjacency, has_edges, triples_of
 from tailrank.engine.graph.editing import Editor
+from tailrank.engine.ranking.warming import possible_paths
 from tailrank.engine.runtime.twins import find_twins, make_twins
 
 ROLES = 6
@@ -387,3 +388,21 @@ def test_a_known_answer_takes_no_precedent_from_another_origin(monkeypatch):
 
     # Only x's hit counts, whether or not the smaller search from y comes to its answer.
     assert hits_of_y(400) == hits_of_y(4) == log_count(1)
+
+
+@given(graphs, st.integers(0, 3), roles)
+def test_possible_paths_are_those_whose_roles_meet_and_hold_all_that_a_search_finds(rows, hops, role):
+    facts, extractor = extractor_of(rows, hops=hops)
+    around = [set(by_role) for by_role in edges_of(facts).values()]
+    expected = [
+        path
+        for length in range(hops + 1)
+        for path in product(sorted(set.union(*around)), repeat=length)
+        if all(any({one ^ 1, other} <= each for each in around) for one, other in pairwise(path))
+    ]
+    codes = possible_paths(extractor.graph, ROLES, hops, len(expected))
+    assert list(map(roles_in, codes.tolist())) == expected
+    for origin in range(extractor.entity_count):
+        assert np.isin(pairs_of(extractor, origin, role)[1].path_codes, codes).all()
+    if hops:
+        assert not len(possible_paths(extractor.graph, ROLES, hops, len(expected) - 1))

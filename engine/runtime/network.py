@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -36,7 +36,7 @@ Fusion = Literal["auto", "onnx"]
 _CUDA_CHUNK_WORK = 1 << 19
 # onnxruntime's arrays for this many rows stay in the CPU's cache.
 _ROWS_AT_ONCE = 170 * ROW_STEP
-_KEPT_RUNS = 512
+_KEPT_RUNS = 1024
 
 
 class OnnxNetwork:
@@ -92,10 +92,17 @@ class OnnxNetwork:
             keys, rows, len(keys), lambda new: extractor.context_tokens(contexts[new])
         ), rows
 
+    def encode_paths(self, extractor: Extractor, codes: Ints) -> None:
+        rows = np.empty_like(codes)
+        self.paths.look_up(codes, rows, len(codes), lambda new: extractor.path_tokens(codes[new]))
+
     def prepare(self, extractor: Extractor, evidence: Evidence) -> bool:
         """Encode what this evidence needs. Returns whether the tables have room to spare for more."""
         self._look_up_all(extractor, evidence)
         return all(2 * len(table) < table.capacity for table in (self.paths, self.contexts))
+
+    def expect_single_queries(self, extractor: Extractor, space: Workspace) -> None:
+        """Do now what the first queries in this workspace would have to."""
 
     def _look_up_all(
         self, extractor: Extractor, evidence: Evidence
@@ -132,11 +139,20 @@ class KernelNetwork(OnnxNetwork):
         self._weights = hold(FusionWeights(*Session(bundle.read("roles.onnx"), "cpu").run({})))
         self._read_out = Session(bundle.read("readout.onnx"), "cpu")
 
+    def expect_single_queries(self, extractor: Extractor, space: Workspace) -> None:
+        _, run_for = space.scratch or self._equip(space)
+        most = min(extractor.search.budget + 1, extractor.entity_count, _KEPT_RUNS * ROW_STEP)
+        for start in range(0, most, ROW_STEP):
+            run_for(start - start % _ROWS_AT_ONCE, start + ROW_STEP)
+
+    def _equip(self, space: Workspace) -> Any:
+        scratch = hold(make_scratch(space.room.value, *self._sizes))
+        space.scratch = scratch, lru_cache(_KEPT_RUNS)(partial(_bind_rows, self._read_out, scratch.value))
+        return space.scratch
+
     def fuse(self, extractor: Extractor, space: Workspace) -> Floats:
-        if space.scratch is None:
-            scratch = hold(make_scratch(space.room.value, *self._sizes))
-            space.scratch = scratch, lru_cache(_KEPT_RUNS)(partial(_bind_rows, self._read_out, scratch.value))
-        (scratch, run_for), room, queries, explain = space.scratch, space.room, space.queries, space.explain
+        scratch, run_for = space.scratch or self._equip(space)
+        room, queries, explain = space.room, space.queries, space.explain
         paths, contexts, count = space.paths, queries + space.candidates, UNENCODED
         # One query seldom meets anything new, and is spared two calls. A batch nearly always does.
         if queries == 1:
