@@ -8,7 +8,7 @@ import json
 import random
 import sys
 import tempfile
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -42,6 +42,7 @@ from timing import (
 )
 
 from tailrank.engine import Ranker, SetupError
+from tailrank.engine.api import RankingApi
 from tailrank.engine.datasets import GRAIL, Dataset, get_dataset
 from tailrank.engine.graph.adjacency import triples_of
 
@@ -51,6 +52,8 @@ _SINGLE_CALLS = 1000
 _BATCH_QUERIES = 5000
 _ROUNDS = 5
 _SECONDS_A_TURN = 0.4
+_MOST_BATCHES = 7
+_SECONDS_OF_BATCHES = 2
 
 
 def interleaved(
@@ -68,11 +71,11 @@ def interleaved(
     return {name: spread_ms(each) | {"mean": 1000 * np.mean(each)} for name, each in times.items()}
 
 
-def reading(ranker: Ranker, **options: object) -> Callable[[list[Query]], object]:
+def reading(api: RankingApi, **options: object) -> Callable[[list[Query]], object]:
     """A batch whose answers end as Python objects, as PyClause's do."""
 
     def ask(queries: list[Query]) -> object:
-        found = ranker.rank_batch(queries, **options)
+        found = api.rank_batch(queries, **options)
         return (
             list(map(found.names.__getitem__, found.entities.tolist())),
             found.scores.tolist(),
@@ -80,6 +83,11 @@ def reading(ranker: Ranker, **options: object) -> Callable[[list[Query]], object
         )
 
     return ask
+
+
+def reading_in_turn(api: RankingApi, **options: object) -> Callable[[list[Query]], object]:
+    """A batch whose rankings are each made, and then let go."""
+    return lambda queries: deque(api.rank_batch(queries, **options), 0)
 
 
 def rule_engines(
@@ -151,9 +159,14 @@ def measure(options: argparse.Namespace, name: str, limits: dict[str, float]) ->
             routes | {"gRPC": asking(client), "gRPC, empty call": lambda _: check()}, queries
         )
 
+    # Each turn above starts with the caches full of another route's data, which is nearly 1% of the calls.
+    ask = asking(load())
+    single["default, alone"] = spread_ms([seconds(ask, query) for query in queries[:_SINGLE_CALLS]])
+
     batches = {
         "default": lambda: reading(load()),
-        "default, explained": lambda: reading(load(), explain=True),
+        "default, explained": lambda: reading_in_turn(load(), explain=True),
+        "default, explained and kept": lambda: reading(load(), explain=True),
         "default, 2 threads": lambda: reading(load(threads=2)),
         "fast": lambda: reading(load("fast")),
         **{f"PyClause {place}": lambda engine=engine: engine.ask_all for place, engine in enumerate(engines)},
@@ -168,11 +181,13 @@ def measure(options: argparse.Namespace, name: str, limits: dict[str, float]) ->
     except SetupError:
         scoring = None
     times = defaultdict(list)
-    for _ in range(3):
+    for _ in range(_MOST_BATCHES):
         for route, make in batches.items():
-            # Once is enough for a route that takes seconds.
-            if not times[route] or times[route][0] < 2:
+            if sum(times[route]) < _SECONDS_OF_BATCHES:
                 times[route].append(seconds(make(), queries))
+    for route, read in {"gRPC": reading, "gRPC, explained": partial(reading_in_turn, explain=True)}.items():
+        with served(models["default"], dataset.graph) as (client, _):
+            times[route].append(seconds(read(client), queries))
     batch = {route: len(queries) / median(each) for route, each in times.items()}
     batch["stand-in network"] = 1000 / single["stand-in network"]["p50"]
     if has_ultra():

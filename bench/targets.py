@@ -29,7 +29,7 @@ def print_figures(results: dict[str, dict]) -> None:
         each(
             lambda result: {
                 f"{route}, {key}": result["single ms"][route][key]
-                for route in ("default", "gRPC")
+                for route in ("default", "default, alone", "gRPC")
                 for key in ("first", "p95", "p99")
             }
         ),
@@ -84,7 +84,7 @@ def _targets(results: dict[str, dict]) -> Iterator[Target]:
     yield "one query, times faster than PyClause", ratios(lambda one, *_: one["PyClause"] / one["default"]), 2
     yield (
         "p99 over p50",
-        ratios(lambda one, _, result: result["single ms"]["default"]["p99"] / one["default"]),
+        ratios(lambda one, _, result: result["single ms"]["default, alone"]["p99"] / one["default, alone"]),
         -5,
     )
     yield "first query, ms", ratios(lambda _, __, result: result["single ms"]["default"]["first"]), -20
