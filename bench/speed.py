@@ -159,14 +159,14 @@ def measure(options: argparse.Namespace, name: str, limits: dict[str, float]) ->
             routes | {"gRPC": asking(client), "gRPC, empty call": lambda _: check()}, queries
         )
 
-    # Each turn above starts with the caches full of another route's data, which is nearly 1% of the calls.
+    # The first calls of each turn above find the CPU's caches full of another route's data, and so set p99.
     ask = asking(load())
     single["default, alone"] = spread_ms([seconds(ask, query) for query in queries[:_SINGLE_CALLS]])
 
     batches = {
         "default": lambda: reading(load()),
-        "default, explained": lambda: reading_in_turn(load(), explain=True),
-        "default, explained and kept": lambda: reading(load(), explain=True),
+        "default, explained": lambda: reading(load(), explain=True),
+        "default, explained, not kept": lambda: reading_in_turn(load(), explain=True),
         "default, 2 threads": lambda: reading(load(threads=2)),
         "fast": lambda: reading(load("fast")),
         **{f"PyClause {place}": lambda engine=engine: engine.ask_all for place, engine in enumerate(engines)},
@@ -185,7 +185,11 @@ def measure(options: argparse.Namespace, name: str, limits: dict[str, float]) ->
         for route, make in batches.items():
             if sum(times[route]) < _SECONDS_OF_BATCHES:
                 times[route].append(seconds(make(), queries))
-    for route, read in {"gRPC": reading, "gRPC, explained": partial(reading_in_turn, explain=True)}.items():
+    for route, read in (
+        ("gRPC", reading),
+        ("gRPC, explained", partial(reading, explain=True)),
+        ("gRPC, explained, not kept", partial(reading_in_turn, explain=True)),
+    ):
         with served(models["default"], dataset.graph) as (client, _):
             times[route].append(seconds(read(client), queries))
     batch = {route: len(queries) / median(each) for route, each in times.items()}

@@ -384,7 +384,8 @@ class ExplanationColumns(_message.Message):
     """What a list of Explanation holds, in a form that is many times quicker to make.
 
     Each answer has five parts: three paths, the context of the query's entity, and its own context.
-    Each part has items: a path's steps, or a context's roles.
+    Each part has items: a path's steps from the query's entity, or a context's roles.
+    Parts and items lie end to end, in the order of the answers.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -405,7 +406,7 @@ class ExplanationColumns(_message.Message):
 
     @_builtins.property
     def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """One for each part."""
+        """One for each part. 0 for a path that is not there."""
 
     @_builtins.property
     def lengths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:

@@ -46,15 +46,22 @@ def test_settings_change_no_score(model, graph, ranker, queries, settings):
         assert_same_answers(other, ranker, queries)
 
 
-def test_with_few_relations_loading_leaves_a_query_nothing_to_encode_or_bind(model, graph_rows, monkeypatch):
+def test_with_few_relations_loading_leaves_a_query_no_path_to_encode(model, graph_rows, monkeypatch):
     rows = [row for row in graph_rows if row[1] in ("works_at", "lives_in")]
     monkeypatch.setattr(warming, "_MOST_QUERIES", 2)
     ranker = Ranker.load(model, rows, "cpu")
     misses = ranker.snapshot.network.paths.misses
-    monkeypatch.delattr(sessions.Session, "prepared")
     found = [ranker.rank_tails(head, relation) for head, relation, _ in rows]
     assert any(ranking.candidates[0].supported for ranking in found)
     assert ranker.snapshot.network.paths.misses == misses
+
+
+def test_loading_leaves_a_query_nothing_to_bind(model, graph, hidden, monkeypatch):
+    ranker = Ranker.load(model, graph, "cpu")
+    monkeypatch.setattr(sessions.Session, "prepared", lambda *_: pytest.fail("a run was bound"))
+    for head, relation, tail in hidden:
+        ranker.score([(head, relation, tail)])
+        ranker.rank_tails(head, relation)
 
 
 def test_both_routes_give_the_same_attention(model, graph, ranker, queries):

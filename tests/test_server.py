@@ -1,5 +1,7 @@
 """The server as other languages see it. tests/test_behaviour.py covers it through `Client`."""
 
+from itertools import islice
+
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -7,6 +9,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from helpers import assert_same_ranking
 
 from tailrank.engine import Client, ServerError, SetupError
+from tailrank.engine.ranking.reasons import Explanations
 from tailrank.engine.service.messages import unpack_rankings
 from tailrank.engine.service.server import Server
 from tailrank.proto import ranking_pb2 as pb
@@ -61,6 +64,38 @@ def test_a_batch_is_explained_in_either_form(stub, ranker, hidden, as_columns):
         each for part in parts for each in ranker.rank_batch(part, explain=True, keep_going=True).explanations
     ]
     assert list(unpack_rankings(responses).explanations) == expected
+
+
+def test_explanation_columns_are_laid_out_as_the_proto_says(server, stub, ranker, hidden):
+    head, relation, _ = hidden[0]
+    request = pb.RankBatchRequest(
+        queries=[pb.Query(head=head, relation=relation)], top_k=500, explain=True, explain_as_columns=True
+    )
+    columns = stub.RankBatch(request).explanation_columns
+    names, parts = columns.entities, zip(columns.weights, columns.lengths, strict=True)
+    items = zip(columns.items[::2], columns.items[1::2], strict=True)
+
+    def next_part(second):
+        weight, length = next(parts)
+        return weight, tuple(
+            (columns.relations[role // 2], role % 2 == 1, second(number))
+            for role, number in islice(items, length)
+        )
+
+    found = []
+    for origin, answer in zip(columns.ends[::2], columns.ends[1::2], strict=True):
+        paths = [next_part(names.__getitem__) for _ in range(3)]
+        contexts = [(names[end], *next_part(int)) for end in (origin, answer)]
+        found.append(
+            (
+                tuple((weight, names[origin], steps) for weight, steps in paths if steps),
+                tuple((weight, entity, roles) for entity, weight, roles in contexts),
+            )
+        )
+    rows = [(head, relation, None)]
+    assert found == list(ranker.rank_batch(rows, 500, explain=True).explanations)
+    with Client(server.address) as client:
+        assert isinstance(client.rank_batch(rows, explain=True).explanations, Explanations)
 
 
 def test_health_and_reflection(channel):

@@ -261,6 +261,13 @@ def test_the_search_learns_which_edges_lead_to_answers():
     assert search.penalties[asked, 1, useful] + 8 <= search.penalties[asked, 1, useless]
 
 
+@pytest.mark.parametrize(("entities", "budgets"), [(3, [600, 120]), (12, [600, 60]), (41, [2400, 240])])
+def test_budgets_grow_with_the_density_of_the_graph(entities, budgets):
+    facts = facts_of([(f"e{head}", "knows", f"e{tail}") for head in range(entities) for tail in range(head)])
+    graph = build_adjacency(facts.triples, facts.keys)
+    assert [plan_search(PRESETS[name], graph, 1).budget for name in ("default", "fast")] == budgets
+
+
 def test_the_learning_rate_decays_to_the_time_limit_only_when_that_will_cut_the_run():
     assert _pace(SHORT, 500, 1000, time_spent=0.5) == _pace(SHORT, 500, 1000, time_spent=0) > 0.5
     assert _pace(SHORT, 100, 1000, time_spent=0.99) < 0.02

@@ -65,6 +65,7 @@ class Workspaces:
     def __init__(self, search: Search) -> None:
         self._search = search
         self._free: list[Workspace] = []
+        self.least_listed = 0  # candidates that any new workspace has room for
 
     def borrow(self, entities: int, count: int, listed: int) -> Workspace:
         """Room for `count` queries, which list that many candidates in all."""
@@ -77,7 +78,7 @@ class Workspaces:
             if entities <= limits[0] and count <= limits[1] and listed <= limits[2]:
                 return space
         # Room to spare costs nothing until it is written, and saves mapping all of it again.
-        needs = zip((entities, count, listed), limits, strict=True)
+        needs = zip((entities, count, max(listed, self.least_listed)), limits, strict=True)
         return Workspace(
             self._search, *(limit if need <= limit else need + need // 4 for need, limit in needs)
         )

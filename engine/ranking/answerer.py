@@ -130,7 +130,7 @@ class Answerer:
             choices[0], queries.first_listed[1] = ANYONE, 0
         else:
             choices[0] = queries.first_listed[1] = len(listed)
-            queries = Queries(*queries[:-1], listed)
+            queries = queries._replace(listed=np.ascontiguousarray(listed))
         space, scores = scorer.score(queries, explain)
         count = self._select(space, scores, choices, top_k, include_known, heap, out)
         reasons = find_reasons(scorer, space, out[:count]) if explain else None

@@ -14,6 +14,7 @@ _MOST_QUERIES = 8192
 _MOST_EDGES = 1 << 23
 _MOST_ORIGINS = 1 << 16
 _MOST_PATHS = 1 << 17
+_USUAL_LIST = 4096
 
 
 @kernel
@@ -51,6 +52,8 @@ def _likely_queries(graph: Adjacency, most: int) -> tuple[Ints, Ints]:
 
 def warm_tables(answerer: Answerer, network: OnnxNetwork, spread: Mapper) -> None:
     scorer, extractor = answerer.scorer, answerer.scorer.extractor
+    # Otherwise the first call that lists a candidate would replace a workspace that is warm.
+    extractor.spaces.least_listed = _USUAL_LIST
     extractor.study(range(extractor.search.roles))
     if scorer.has_prior and extractor.entity_count <= min(_MOST_ORIGINS, network.contexts.capacity // 4):
         # The shortlist has encoded every entity as a candidate, but none as an origin.
