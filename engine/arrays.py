@@ -1,7 +1,7 @@
 """Array types, and the decorators that compile kernels."""
 
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
@@ -80,9 +80,15 @@ def sorted_distinct(codes: Ints) -> Ints:
 
 
 def starts_a_run(values: Ints) -> Bools:
-    starts = np.ones(len(values), np.bool_)
+    starts = np.ones(values.shape, np.bool_)
     np.not_equal(values[1:], values[:-1], out=starts[1:])
     return starts
+
+
+def used_names(names: Sequence[str], numbers: Ints | SmallInts) -> tuple[list[str], Ints]:
+    """The names that these numbers stand for, once each, and each number's place among them."""
+    distinct, places = np.unique(numbers, return_inverse=True)
+    return list(map(names.__getitem__, distinct.tolist())), places
 
 
 def mapped_array(shape: tuple[int, ...], dtype: type) -> NDArray[Any]:

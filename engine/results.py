@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 import pyarrow as pa
 
-from tailrank.engine.arrays import Bools, Floats, Ints, owners_of
+from tailrank.engine.arrays import Bools, Floats, Ints, owners_of, used_names
 
 _OWN_ENTITY = "this is the query's own entity, which comes last unless the relation had self-loops"
 _NO_PATH = "no path reaches it, so it was scored on context alone"
@@ -188,8 +188,7 @@ class Rankings(Sequence[Ranking]):
 
     def distinct_names(self) -> tuple[list[str], Ints]:
         """The names that the answers use, and each answer's place among them."""
-        distinct, places = np.unique(self.entities, return_inverse=True)
-        return list(map(self.names.__getitem__, distinct.tolist())), places
+        return used_names(self.names, self.entities)
 
     def __len__(self) -> int:
         return len(self.budget_cut)

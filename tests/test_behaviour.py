@@ -1,7 +1,5 @@
 """The promises of the interface, through every implementation of it."""
 
-from itertools import cycle
-
 import numpy as np
 import pytest
 from helpers import TOLERANCE, assert_same_ranking, load_on_cuda, scores_of
@@ -242,8 +240,8 @@ def test_describe_counts_the_facts_of_unknown_relations(api, graph_rows, everyon
 @pytest.mark.parametrize("top_k", [1, FEW, FEW + 1])
 def test_one_query_answers_as_it_does_in_a_batch(api, hidden, everyone, top_k):
     # In turn with a list of candidates and without, since single queries reuse their arrays.
-    lists = cycle([None, everyone[::2], None, everyone[:3]])
-    queries = [(head, relation, None, next(lists)) for head, relation, _ in hidden[::20]]
+    lists = everyone[::2], None, everyone[:3]
+    queries = [(head, relation, None, listed) for head, relation, _ in hidden[::20] for listed in lists]
     singles = [api.rank_tails(head, relation, top_k, listed) for head, relation, _, listed in queries]
     for (*_, listed), single, batched in zip(queries, singles, api.rank_batch(queries, top_k), strict=True):
         assert listed or len(single.candidates) == top_k

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tailrank.engine.arrays import Floats, Ints
+from tailrank.engine.arrays import Floats, Ints, starts_a_run
 from tailrank.engine.extract.evidence import Queries, listed_queries, open_queries
 from tailrank.engine.extract.extractor import Extractor
-from tailrank.engine.extract.workspace import Workspace
 from tailrank.engine.graph.adjacency import Adjacency, known_answers
 from tailrank.engine.held import hold
 from tailrank.engine.ranking.explain import find_reasons
@@ -95,22 +94,16 @@ class Answerer:
         return Top(joined, list(chain(*cuts)), join_reasons(reasons) if wanted.explain else None)
 
     def top_of_chunk(self, origins: Ints, roles: Ints, lists: Lists, wanted: Wanted) -> Top:
-        top_k, include_known, explain = wanted
-        scorer = self.scorer
-        queries, choices = self._queries(origins, roles, lists, include_known)
-        space, scores = scorer.score(queries, explain)
-        top_k = min(top_k, scorer.extractor.entity_count)
+        queries, choices = self._queries(origins, roles, lists, wanted.include_known)
+        top_k = min(wanted.top_k, self.scorer.extractor.entity_count)
         room = (
             top_k * len(origins)
             if not lists
             else sum(top_k if each is None else min(top_k, len(each)) for each in lists)
         )
         heap, out = np.empty(max(top_k, RIVALS), np.int64), np.empty(room, ANSWER)
-        answers = out[: self._select(space, scores, choices, top_k, include_known, heap, out)]
-        reasons = find_reasons(scorer, space, answers) if explain else None
-        top = Top(answers, space.room.value.evidence.cut[: len(origins)].tolist(), reasons)
-        scorer.release(space)
-        return top
+        count, cut, reasons = self._answer(queries, choices, wanted._replace(top_k=top_k), heap, out)
+        return Top(out[:count], cut, reasons)
 
     def top_of_one(
         self, origin: int, role: int, listed: Ints | None, wanted: Wanted
@@ -119,8 +112,7 @@ class Answerer:
 
         Making its arrays afresh, as a chunk does, would add a sixth to a query.
         """
-        scorer, (top_k, include_known, explain) = self.scorer, wanted
-        if top_k > FEW or not scorer.has_prior or (include_known and listed is None):
+        if wanted.top_k > FEW or not self.scorer.has_prior or (wanted.include_known and listed is None):
             lists: Lists = None if listed is None else [listed]
             answers, (cut,), reasons = self.top_of_chunk(np.array([origin]), np.array([role]), lists, wanted)
             return answers.view(np.uint8).data, cut, reasons
@@ -131,11 +123,7 @@ class Answerer:
         else:
             choices[0] = queries.first_listed[1] = len(listed)
             queries = queries._replace(listed=np.ascontiguousarray(listed))
-        space, scores = scorer.score(queries, explain)
-        count = self._select(space, scores, choices, top_k, include_known, heap, out)
-        reasons = find_reasons(scorer, space, out[:count]) if explain else None
-        cut = space.room.value.evidence.cut.item(0)
-        scorer.release(space)
+        count, (cut,), reasons = self._answer(queries, choices, wanted, heap, out)
         return out_bytes[: count * ANSWER.itemsize], cut, reasons
 
     def rivals(self, origins: Ints, roles: Ints, spread: Mapper = map) -> tuple[Answers, Ints]:
@@ -163,17 +151,13 @@ class Answerer:
         judged: Answers = answers[np.lexsort((answers["entity"], answers["query"]))[places]]
         return judged
 
-    def _select(
-        self,
-        space: Workspace,
-        scores: Floats,
-        choices: Ints,
-        top_k: int,
-        include_known: bool,
-        heap: Ints,
-        out: Answers,
-    ) -> int:
-        source, room, shortlist = self.scorer.extractor.source, space.room, self._shortlist
+    def _answer(
+        self, queries: Queries, choices: Ints, wanted: Wanted, heap: Ints, out: Answers
+    ) -> tuple[int, list[bool], Reasons | None]:
+        """Write the best answers to `out`. Returns their number, each query's cut, and their reasons."""
+        scorer, (top_k, include_known, explain) = self.scorer, wanted
+        space, scores = scorer.score(queries, explain)
+        source, room, shortlist = scorer.extractor.source, space.room, self._shortlist
         while (
             count := select_top(
                 source, room, shortlist, self.calibration, scores, choices, top_k, include_known, heap, out
@@ -181,7 +165,10 @@ class Answerer:
         ) == UNSURE:
             depth = max(4 * shortlist.value.standings.shape[1], 2 * top_k)
             shortlist = self._deeper(space.evidence.asked_roles, depth)
-        return count
+        reasons = find_reasons(scorer, space, out[:count]) if explain else None
+        cut = room.value.evidence.cut[: len(choices)].tolist()
+        scorer.release(space)
+        return count, cut, reasons
 
     def _deeper(self, roles: Ints, depth: int) -> Any:
         depth = min(depth, self.scorer.extractor.entity_count + 1)
@@ -209,8 +196,8 @@ def _by_query(edges: Ints) -> tuple[Ints, Ints, list[Ints], Ints]:
     """Rows that share an origin and a role share one search. Also returns each row's place in the lists."""
     # `np.unique` takes several times as long on rows.
     order = np.lexsort(edges.T[::-1])
-    ordered, changed, places = edges[order], np.ones(edges.shape, np.bool_), np.empty_like(order)
-    changed[1:] = ordered[1:] != ordered[:-1]
+    ordered, places = edges[order], np.empty_like(order)
+    changed = starts_a_run(ordered)
     is_new = changed.any(axis=1)
     places[order] = is_new.cumsum() - 1
     distinct, starts = ordered[is_new], np.flatnonzero(changed[is_new, :2].any(axis=1))

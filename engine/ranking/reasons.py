@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast, overload
 
 import numpy as np
 
-from tailrank.engine.arrays import Bools, Floats, SmallInts, offsets_of
+from tailrank.engine.arrays import Bools, Floats, SmallInts, offsets_of, used_names
 from tailrank.engine.results import Context, Explanation, Path, Role, Step
 
 PATHS_SHOWN = 3
@@ -85,14 +85,11 @@ class Explanations(Sequence[Explanation]):
         """The same, with only the names that they use."""
         ends, weights, lengths, items = self.reasons
         steps, items = self.reasons.steps(), items.copy()
-        entities, places = np.unique(np.append(ends, items[steps, 1]), return_inverse=True)
-        relations, relation_places = np.unique(items[:, 0] >> 1, return_inverse=True)
+        entities, places = used_names(self.entities, np.append(ends, items[steps, 1]))
+        relations, relation_places = used_names(self.relations, items[:, 0] >> 1)
         items[:, 0], items[steps, 1] = 2 * relation_places + (items[:, 0] & 1), places[ends.size :]
-        return Explanations(
-            Reasons(places[: ends.size].reshape(ends.shape).astype(np.int32), weights, lengths, items),
-            [self.entities[number] for number in entities.tolist()],
-            [self.relations[number] for number in relations.tolist()],
-        )
+        ends = places[: ends.size].reshape(ends.shape).astype(np.int32)
+        return Explanations(Reasons(ends, weights, lengths, items), entities, relations)
 
     @classmethod
     def joined(cls, parts: Iterable["Explanations"]) -> "Explanations":
